@@ -1,0 +1,22 @@
+"""Few-shot image classification on CLIP (ImagineFSL) and fractal pretraining (OFDB), in JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from imaginefsl_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from imaginefsl_jax.classifier import FewShotClassifier
+    from imaginefsl_jax.jobs import run
+
+__version__ = "0.1.0"
+__all__ = ["FewShotClassifier", "UserError", "run"]
+
+# Imported on first use, so that `--help` does not wait for JAX.
+_LAZY = {"FewShotClassifier": "classifier", "run": "jobs"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,0 +1,119 @@
+"""Settings: how a config file builds them, and how users' overrides are checked against them."""
+
+import ast
+import os
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+from imaginefsl_jax.errors import UserError, check_choice
+from imaginefsl_jax.resources import CONFIGS
+
+DEFAULT_CLIP = "timm/vit_base_patch16_clip_224.openai"
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+# These keys mean the same in every job that has them.
+_AT_LEAST = {"seed": 0, "steps": 1, "batch_size": 1, "chunk_size": 1, "checkpoint_every": 1, "log_every": 1}
+
+
+def settings(job: str, **keys: Any) -> ConfigDict:
+    """The config of `job`, which `workflows/<job>.py` runs."""
+    return ConfigDict({"job": job, "seed": 0, **keys})
+
+
+def automatic(kind: type) -> Any:
+    """A setting that the job works out unless the user gives it."""
+    return placeholder(kind)
+
+
+def loop_settings(checkpoint_every: int, log_every: int = 10) -> dict[str, Any]:
+    """The keys that every training job has."""
+    return {
+        "precision": "auto",
+        "chunk_size": automatic(int),
+        "checkpoint_every": checkpoint_every,
+        "log_every": log_every,
+    }
+
+
+def config_names() -> list[str]:
+    return sorted(path.relative_to(CONFIGS).with_suffix("").as_posix() for path in CONFIGS.rglob("*.py"))
+
+
+def config_file(name: str) -> Path:
+    """The file for a path such as `configs/homdino.py` or a bundled name such as `homdino`."""
+    if name.endswith(".py") and Path(name).is_file():
+        return Path(name)
+    bundled = name.removeprefix("configs/").removesuffix(".py")
+    check_choice("config", bundled, config_names())
+    return CONFIGS / f"{bundled}.py"
+
+
+def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Loads a config and sets dotted keys in it. Text is read as the type that the key has."""
+    path = config_file(name)
+    get_config = runpy.run_path(str(path)).get("get_config")
+    if get_config is None:
+        raise UserError(f"{path} is not a config: it must define get_config(). Start from a file in configs/.")
+    return override(get_config(), overrides or {})
+
+
+def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
+    known = flatten(config)
+    for key, value in overrides.items():
+        check_choice("setting", key, known)
+        *groups, leaf = key.split(".")
+        group = config[".".join(groups)] if groups else config
+        try:
+            group[leaf] = _convert(value, group.get_type(leaf), known[key])
+        except (TypeError, ValueError, SyntaxError, KeyError) as error:
+            raise UserError(f"{key} must be {_describe(group.get_type(leaf))}, not {value!r}.") from error
+        if key in _AT_LEAST and group[leaf] is not None and group[leaf] < _AT_LEAST[key]:
+            raise UserError(f"{key} must be at least {_AT_LEAST[key]}, not {value}.")
+    return config
+
+
+def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> dict[str, Any]:
+    """Every setting under its dotted key."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, Mapping | ConfigDict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def _convert(value: Any, kind: type, default: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if value is None and default is not None:
+        if kind is str:
+            return ""
+        raise TypeError(value)
+    if not isinstance(value, str):
+        return kind(value) if kind in (tuple, list) else value
+    if kind in (str, type(None)):
+        # Shells leave the ~ of `--config.key=~/photos` as it is.
+        return os.path.expanduser(value) if value.startswith("~/") else value
+    if value == "None" and default is None:
+        return None
+    if kind is bool:
+        return _TRUTH[value.lower()]
+    if kind in (tuple, list):
+        return kind(_item(part, default) for part in value.strip("()[] ").split(",") if part.strip())
+    return kind(value)
+
+
+def _item(text: str, default: Any) -> Any:
+    if default and not isinstance(default[0], str):
+        return ast.literal_eval(text.strip())
+    return text.strip(" '\"")
+
+
+def _describe(kind: type) -> str:
+    words = {int: "a whole number", float: "a number", bool: "True or False", str: "text"}
+    return words.get(kind, "a list with commas between its values")

@@ -1,0 +1,1 @@
+"""Reversible name tables for other libraries' files."""

@@ -1,0 +1,1 @@
+"""Inference over image sets, and the scores computed from it."""

@@ -1,0 +1,52 @@
+"""Multi-head self-attention."""
+
+import jax
+import jax.numpy as jnp
+from einops import rearrange
+from flax import nnx
+
+from imaginefsl_jax.layers.linear import Initializer, Linear
+from imaginefsl_jax.layers.noise import Keys, fold
+from imaginefsl_jax.precision import Precision, matmul
+
+
+class Attention(nnx.Module):
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        head_width: int | None = None,
+        *,
+        causal: bool = False,
+        init: Initializer | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        inner = heads * (head_width or width // heads)
+        self.qkv = Linear(width, 3 * inner, init=init, rngs=rngs)
+        self.out = Linear(inner, width, init=init, rngs=rngs)
+        self.heads, self.causal = heads, causal
+        self.precision = Precision()
+
+    def __call__(self, x: jax.Array, keys: Keys = None) -> jax.Array:
+        query, key, value = self._project(x, keys)
+        # cuDNN takes head widths that are multiples of 8, up to 128.
+        if self.precision.fused_attention and query.shape[-1] % 8 == 0 and query.shape[-1] <= 128:
+            mixed = jax.nn.dot_product_attention(query, key, value, is_causal=self.causal, implementation="cudnn")
+        else:
+            mixed = matmul(self._weights(query, key), value.swapaxes(1, 2), self.precision).swapaxes(1, 2)
+        return self.out(rearrange(mixed, "b n h d -> b n (h d)"), None if self.out.lora is None else fold(keys, 1))
+
+    def weights(self, x: jax.Array) -> jax.Array:
+        """How much each token attends to each other: [batch, heads, queries, keys]."""
+        return self._weights(*self._project(x, None)[:2])
+
+    def _project(self, x: jax.Array, keys: Keys) -> list[jax.Array]:
+        parts = jnp.split(self.qkv(x, keys), 3, axis=-1)
+        return [rearrange(part, "b n (h d) -> b n h d", h=self.heads) for part in parts]
+
+    def _weights(self, query: jax.Array, key: jax.Array) -> jax.Array:
+        query = query.swapaxes(1, 2) * query.shape[-1] ** -0.5
+        scores = matmul(query, key.transpose(0, 2, 3, 1), self.precision).astype(jnp.float32)
+        if self.causal:
+            scores = jnp.where(jnp.tri(scores.shape[-1], dtype=bool), scores, -1e30)
+        return jax.nn.softmax(scores)

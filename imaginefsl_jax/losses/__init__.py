@@ -1,0 +1,1 @@
+"""Losses, in float32."""

@@ -1,0 +1,1 @@
+"""Ways to learn: each says what is trained and with what loss."""

@@ -1,0 +1,1 @@
+"""Networks. They know nothing of devices, losses or foreign tensor names."""

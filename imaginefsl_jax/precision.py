@@ -1,0 +1,87 @@
+"""Matrix products in 16 bits where the device has them. Everything else stays in float32."""
+
+import dataclasses
+import functools
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+
+from imaginefsl_jax.errors import check_choice
+
+
+@dataclasses.dataclass(frozen=True)
+class Precision:
+    """The operand type of matrix products, and the platform whose fastest form of them is used."""
+
+    dtype: str = "float32"
+    platform: str = "cpu"
+    fused_attention: bool = False
+
+    @property
+    def result_dtype(self) -> str:
+        # On a CPU, 16-bit results are slower than 32-bit ones; in float16, gradients would underflow.
+        return "bfloat16" if self.dtype == "bfloat16" and self.platform != "cpu" else "float32"
+
+
+def choose_precision(name: str = "auto", device: jax.Device | None = None) -> Precision:
+    check_choice("precision", name, ("auto", "float32", "bfloat16", "float16"))
+    device = device or jax.local_devices()[0]
+    capability = str(getattr(device, "compute_capability", ""))
+    nvidia = float(capability) if capability.replace(".", "").isdigit() else None
+    if name == "auto":
+        if device.platform == "cpu":
+            name = "bfloat16" if _cpu_has_bfloat16() else "float32"
+        else:
+            name = "float16" if nvidia is not None and nvidia < 8 else "bfloat16"
+    # cuDNN's attention needs an Ampere card or newer.
+    return Precision(name, device.platform, name == "bfloat16" and nvidia is not None and nvidia >= 8)
+
+
+def _cpu_has_bfloat16() -> bool:
+    info = Path("/proc/cpuinfo")
+    return info.exists() and not {"avx512_bf16", "amx_bf16"}.isdisjoint(info.read_text().split())
+
+
+def matmul(a: jax.Array, b: jax.Array, precision: Precision) -> jax.Array:
+    """`a @ b`, where `b` is one matrix or has the same leading axes as `a`."""
+    if precision.dtype == "float32":
+        return jnp.matmul(a, b, precision="highest")
+    if b.ndim == 2 and a.ndim != 2:
+        return matmul(a.reshape(-1, a.shape[-1]), b, precision).reshape(*a.shape[:-1], b.shape[-1])
+    return _narrow_matmul(a, b, precision, (a.dtype, b.dtype))
+
+
+def _product(a: jax.Array, b: jax.Array, precision: Precision) -> jax.Array:
+    return jnp.matmul(
+        a.astype(precision.dtype), b.astype(precision.dtype), preferred_element_type=precision.result_dtype
+    )
+
+
+# Plain autodiff would multiply the float32 cotangent in float32, at half the speed or less.
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _narrow_matmul(a: jax.Array, b: jax.Array, precision: Precision, dtypes: tuple) -> jax.Array:
+    return _product(a, b, precision)
+
+
+def _forward(a: jax.Array, b: jax.Array, precision: Precision, dtypes: tuple) -> tuple[jax.Array, tuple]:
+    a, b = a.astype(precision.dtype), b.astype(precision.dtype)
+    return _product(a, b, precision), (a, b)
+
+
+def _backward(precision: Precision, dtypes: tuple, operands: tuple, cotangent: jax.Array) -> tuple[jax.Array, ...]:
+    a, b = operands
+    scale: jax.Array | float = 1.0
+    if precision.dtype == "float16":
+        # Loss scaling for this product alone, so it needs no state and never skips a step.
+        scale = jnp.maximum(jnp.abs(cotangent).max(), 1e-30)
+    cotangent = (cotangent / scale).astype(precision.dtype)
+    a = a.mT
+    if precision.platform == "cpu":
+        # XLA's fast CPU kernel does not take a transposed left operand, so the transpose is kept apart.
+        a = jax.lax.optimization_barrier(a)
+    gradients = _product(cotangent, b.mT, precision), _product(a, cotangent, precision)
+    return tuple((gradient * scale).astype(dtype) for gradient, dtype in zip(gradients, dtypes, strict=True))
+
+
+_narrow_matmul.defvjp(_forward, _backward)

@@ -1,0 +1,143 @@
+"""A run's folder: its name, its lock, the settings it belongs to, and its results."""
+
+import contextlib
+import dataclasses
+import hashlib
+import importlib.metadata
+import json
+import logging
+import os
+import time
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import filelock
+from etils import epath
+from ml_collections import ConfigDict
+
+import imaginefsl_jax
+from imaginefsl_jax import hosts
+from imaginefsl_jax.config import flatten
+from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.files import is_remote, write_json
+from imaginefsl_jax.model_store import StoredModel, save_model
+
+FORMAT_VERSION = 1
+# These change how a run is carried out, not what it computes.
+_ALWAYS_FREE = ("checkpoint_every", "log_every", "chunk_size")
+_logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Run:
+    path: epath.Path
+    results: dict[str, Any] | None = None
+    started: float = dataclasses.field(default_factory=time.monotonic)
+
+    def save_model(self, model: StoredModel) -> None:
+        if hosts.is_leader():
+            save_model(self.path / "model", model)
+
+    def finish(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        """Writes `results.json`, which marks the run as finished."""
+        self.results = {"seconds": round(time.monotonic() - self.started, 2), **results}
+        if hosts.is_leader():
+            write_json(self.path / "results.json", self.results)
+        hosts.wait_for_all()
+        self.results["workdir"] = os.fspath(self.path)
+        return self.results
+
+
+@contextlib.contextmanager
+def open_run(
+    config: ConfigDict,
+    workdir: epath.PathLike | None,
+    inputs: Mapping[str, str] | None = None,
+    free: Collection[str] = (),
+    exclusive: bool = True,
+    notes: Mapping[str, Any] | None = None,
+) -> Iterator[Run]:
+    """Starts or resumes the run that `config` describes.
+
+    Args:
+        config: The settings.
+        workdir: The folder; by default one under `runs/` that is named after the settings and inputs.
+        inputs: A fingerprint for each setting that names files, so that changed files never get a stale result.
+        free: Settings that may change between calls on one workdir.
+        exclusive: Whether to refuse a workdir that another process is using.
+        notes: More to record in `config.json`, such as the CLIP revision.
+    """
+    record = json.loads(json.dumps({"settings": config.to_dict(), "inputs": dict(inputs or {})}))
+    free = (*_ALWAYS_FREE, *free)
+    identity = _identity(record, free)
+    if not workdir:
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
+        workdir = f"runs/{config.job}-{digest}"
+    path = epath.Path(workdir if is_remote(workdir) else os.path.abspath(os.path.expanduser(workdir)))
+    path.mkdir(parents=True, exist_ok=True)
+    with _locked(path) if exclusive and hosts.is_leader() and not is_remote(path) else contextlib.nullcontext():
+        run = Run(path)
+        if resumed := (path / "config.json").exists():
+            _check_same_run(path, identity, free)
+            if (path / "results.json").exists():
+                run.results = json.loads((path / "results.json").read_bytes()) | {"workdir": os.fspath(path)}
+        elif taken := [
+            name for name in ("model", "model.json", "results.json", "checkpoints") if (path / name).exists()
+        ]:
+            raise UserError(f"{path} is not a workdir, yet holds {taken[0]}. Choose an empty folder for --workdir.")
+        hosts.wait_for_all()
+        if hosts.is_leader() and (free != _ALWAYS_FREE or not resumed):
+            header = {"format_version": FORMAT_VERSION, "versions": _versions()}
+            write_json(path / "config.json", header | record | dict(notes or {}))
+        _logger.info("Workdir: %s", path)
+        yield run
+
+
+def read_record(workdir: epath.PathLike) -> dict[str, Any]:
+    """A workdir's `config.json`."""
+    path = epath.Path(workdir) / "config.json"
+    try:
+        record = json.loads(path.read_bytes())
+        if record["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{workdir} was written by a newer release. Upgrade imaginefsl-jax to open it.")
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is not a run's config.json. Choose an empty folder for --workdir.") from error
+    return record
+
+
+def _identity(record: Mapping[str, Any], free: Collection[str]) -> dict[str, Any]:
+    settings = flatten(record["settings"])
+    for key in record["inputs"]:
+        if isinstance(settings.get(key), str):
+            settings[key] = os.path.normpath(settings[key])
+    kept = {key: value for key, value in settings.items() if key not in free and key.split(".")[0] not in free}
+    return kept | {f"the contents of {key}": value for key, value in record["inputs"].items()}
+
+
+def _check_same_run(path: epath.Path, identity: Mapping[str, Any], free: Collection[str]) -> None:
+    stored = _identity(read_record(path), free)
+    # A key that only one side has was added or removed by another release.
+    differing = [key for key in identity if key in stored and stored[key] != identity[key]]
+    if differing:
+        listed = "; ".join(f"{key} (was {stored[key]!r}, now {identity[key]!r})" for key in differing)
+        raise UserError(f"{path} holds a run with other settings: {listed}. Choose another --workdir, or restore them.")
+
+
+@contextlib.contextmanager
+def _locked(path: epath.Path) -> Iterator[None]:
+    lock = filelock.FileLock(os.fspath(path / ".lock"))
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise UserError(f"Another run is using {path}. Wait for it, or choose another --workdir.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _versions() -> dict[str, str]:
+    libraries = ("jax", "flax", "optax", "orbax-checkpoint", "grain", "pillow")
+    return {"imaginefsl-jax": imaginefsl_jax.__version__} | {
+        name: importlib.metadata.version(name) for name in libraries
+    }

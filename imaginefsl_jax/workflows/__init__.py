@@ -1,0 +1,1 @@
+"""Jobs: each turns a config into files, through `run(config, workdir)`."""
