@@ -1,5 +1,6 @@
 """Augmentation on the device.
 
-`recipes`, `masks` and `mixing` take batches. The other modules take one uint8 image laid out [channels, height, width],
-so that rows vectorise, with 3 channels or, for grey sets at a third of the cost, 1. They round as Pillow does.
+`recipes`, `deit`, `masks` and `mixing` take batches. The other modules take one uint8 image, laid out
+[channels, height, width] so that rows vectorise. It has 3 channels or, for grey sets at a third of the cost, 1.
+Results are rounded as Pillow rounds them.
 """

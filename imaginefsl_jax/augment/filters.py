@@ -5,18 +5,30 @@ import jax.numpy as jnp
 
 from imaginefsl_jax.augment.pixels import rounded
 
-BLUR_RADIUS = 4
+LARGEST_SIGMA = 2.0
+
+
+def _blur_weights(sigma: jax.Array) -> jax.Array:
+    """Pillow's Gaussian: three box filters, each with fractional ends that give it a third of the variance."""
+    variance = sigma**2 / 3
+    whole = jnp.floor((jnp.sqrt(12 * variance + 1) - 1) / 2)
+    fraction = (2 * whole + 1) * (whole * (whole + 1) - 3 * variance) / (6 * (variance - (whole + 1) ** 2))
+    box = jnp.clip(whole + fraction + 1 - jnp.abs(jnp.arange(-2, 3)), 0, 1)
+    weights = box = box / box.sum()
+    for _ in range(2):
+        weights = sum((box[i] * jnp.pad(weights, (i, 4 - i)) for i in range(1, 5)), box[0] * jnp.pad(weights, (0, 4)))
+    return weights
 
 
 def blur(image: jax.Array, sigma: jax.Array) -> jax.Array:
-    """torchvision's Gaussian blur with DINOv2's 9 x 9 kernel and reflected edges."""
-    weights = jax.nn.softmax(-0.5 * (jnp.arange(-BLUR_RADIUS, BLUR_RADIUS + 1) / sigma) ** 2)
-    margin = (BLUR_RADIUS, BLUR_RADIUS)
-    values = jnp.pad(image, ((0, 0), margin, margin), mode="reflect").astype(jnp.float32)
+    """Pillow's `ImageFilter.GaussianBlur`, for a `sigma` of at most LARGEST_SIGMA."""
+    weights = _blur_weights(sigma)
+    margin = (len(weights) // 2, len(weights) // 2)
+    values = jnp.pad(image, ((0, 0), margin, margin), mode="symmetric").astype(jnp.float32)
     for axis in (1, 2):
         length = image.shape[axis]
         taps = [weights[i] * jax.lax.slice_in_dim(values, i, i + length, axis=axis) for i in range(len(weights))]
-        # Without the barrier XLA fuses the two passes into one of 81 taps.
+        # Without the barrier XLA fuses the two passes into one of 169 taps.
         values = jax.lax.optimization_barrier(sum(taps[1:], taps[0]))
     return rounded(values)
 

@@ -10,7 +10,7 @@ from imaginefsl_jax.augment.batching import map_examples, when
 from imaginefsl_jax.augment.rand_augment import Operations, draw_few_shot, rand_augment
 
 JITTER = (0.4, 0.4, 0.2, 0.1)
-SIGMAS = (0.1, 2.0)
+SIGMAS = (0.1, filters.LARGEST_SIGMA)
 
 
 class Chances(NamedTuple):
