@@ -12,8 +12,8 @@ def test_blur_equals_pillows(photo, sigma):
     noise = np.random.default_rng(0).integers(0, 2, (48, 48, 3), np.uint8) * 255
     expected = Image.fromarray(noise).filter(ImageFilter.GaussianBlur(sigma))
     errors = photo.errors(jax.jit(filters.blur)(noise.transpose(2, 0, 1), sigma), expected)
-    # Pillow rounds after each of its six passes, and extends the edges anew for each.
-    assert errors[6:-6, 6:-6].max() <= 2 and errors.mean() < 0.7
+    # Pillow rounds, by up to half a level, after each of its six passes, and extends the edges anew for each.
+    assert errors[6:-6, 6:-6].max() <= 3 and errors.mean() < 0.7
 
 
 def test_smooth_equals_pillows(picture):
