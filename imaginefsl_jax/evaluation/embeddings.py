@@ -1,0 +1,65 @@
+"""CLIP's unit-length embeddings of images, texts and classes."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from imaginefsl_jax import sharding
+from imaginefsl_jax.evaluation.inference import collect_outputs, compiled, rows_per_device
+from imaginefsl_jax.image_set import ImageSet
+from imaginefsl_jax.inputs.prompts import class_prompts
+from imaginefsl_jax.layers.norm import unit
+from imaginefsl_jax.models.clip import Clip
+from imaginefsl_jax.models.image_tower import ImageTower
+from imaginefsl_jax.models.text_tower import TextTower
+from imaginefsl_jax.progress import progress_bar
+
+# Texts are padded to the first of these that holds them, or else to the whole context.
+_LENGTHS = (16, 32)
+
+
+def _image_embedding(tower: ImageTower, pixels: jax.Array) -> jax.Array:
+    return unit(tower(pixels)[:, 0])
+
+
+def _text_embedding(tower: TextTower, ids: jax.Array) -> jax.Array:
+    return unit(tower(ids))
+
+
+def embed_images(clip: Clip, images: ImageSet) -> np.ndarray:
+    apply = compiled(_image_embedding, clip.image)
+    return collect_outputs(apply, images, size=clip.config.size, tokens=clip.config.tokens)
+
+
+def embed_texts(clip: Clip, texts: Sequence[str]) -> np.ndarray:
+    return embed_token_ids(clip.text, clip.tokenizer(texts))
+
+
+def embed_token_ids(tower: TextTower, ids: np.ndarray) -> np.ndarray:
+    apply = compiled(_text_embedding, tower)
+    lengths = [length for length in _LENGTHS if length < tower.config.context] + [tower.config.context]
+    groups = np.searchsorted(lengths, ids.argmax(-1) + 1)
+    embeddings = np.zeros((len(ids), tower.config.output), np.float32)
+    with progress_bar("prompts", len(ids), "prompt") as bar:
+        for group, length in enumerate(lengths):
+            members = np.flatnonzero(groups == group)
+            size = rows_per_device(length) * jax.device_count()
+            for first in range(0, len(members), size):
+                rows = members[first : first + size]
+                padded = ids[np.resize(rows, size), :length][sharding.host_rows(size)]
+                embeddings[rows] = sharding.to_host(apply(sharding.shard_rows(padded)))[: len(rows)]
+                bar.update(len(rows))
+    return embeddings
+
+
+def embed_prompts(clip: Clip, prompts: Sequence[Sequence[str]]) -> np.ndarray:
+    """For each class, the normalised mean of its prompts' embeddings."""
+    texts = {text: row for row, text in enumerate(dict.fromkeys(text for group in prompts for text in group))}
+    embeddings = embed_texts(clip, list(texts))
+    means = np.stack([embeddings[[texts[text] for text in group]].mean(0) for group in prompts])
+    return means / np.linalg.norm(means, axis=-1, keepdims=True)
+
+
+def embed_classes(clip: Clip, names: Sequence[str], templates: Sequence[str]) -> np.ndarray:
+    return embed_prompts(clip, class_prompts(names, templates))
