@@ -1,0 +1,36 @@
+"""OFDB's controls: real pictures with their colour, or all but their outlines, taken away."""
+
+import dataclasses
+
+import numpy as np
+from PIL import Image
+
+from imaginefsl_jax.errors import check_choice, require
+from imaginefsl_jax.image_set import ImageSet, Source
+
+CONTROLS = ("colour", "grey", "otsu", "canny")
+# The paper refers to OpenCV for these. `cv2.Canny` has no defaults, so they are those of its tutorial.
+CANNY_THRESHOLDS = (100, 200)
+
+
+def with_control(images: ImageSet, control: str) -> ImageSet:
+    """The same set with each picture converted at its own resolution, before any crop."""
+    check_choice("data.control", control, CONTROLS)
+    return images if control == "colour" else dataclasses.replace(images, source=_Converted(images.source, control))
+
+
+class _Converted(Source):
+    def __init__(self, source: Source, control: str) -> None:
+        self.source, self.control, self.num_views = source, control, source.num_views
+
+    def views(self, record: int) -> int:
+        return self.source.views(record)
+
+    def image(self, record: int, view: int) -> Image.Image:
+        levels = np.asarray(self.source.image(record, view).convert("L"))
+        if self.control == "otsu":
+            cv2 = require("cv2", "opencv")
+            _, levels = cv2.threshold(levels, 0, 255, cv2.THRESH_BINARY | cv2.THRESH_OTSU)
+        elif self.control == "canny":
+            levels = require("cv2", "opencv").Canny(levels, *CANNY_THRESHOLDS)
+        return Image.fromarray(levels).convert("RGB")

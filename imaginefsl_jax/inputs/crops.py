@@ -1,0 +1,62 @@
+"""The host's share of augmentation: one bicubic crop to a square of uint8."""
+
+import math
+
+import numpy as np
+from PIL import Image
+
+ASPECT_RATIOS = (3 / 4, 4 / 3)
+_ATTEMPTS = 10
+_LONGEST_WHOLE_RESIZE = 64  # times the shorter side
+
+
+def center_crop(image: Image.Image, size: int, resize: int | None = None) -> np.ndarray:
+    """The evaluation transform of open_clip and torchvision: shorter side to `resize` (or `size`), then the centre."""
+    short = resize or size
+    if short < size:
+        raise ValueError(f"Cannot take a crop of {size} pixels from a shorter side of {short}.")
+    width, height = (int(short * side / min(image.size)) for side in image.size)
+    left, top = round((width - size) / 2), round((height - size) / 2)
+    if max(width, height) <= _LONGEST_WHOLE_RESIZE * short:
+        resized = image.resize((width, height), Image.Resampling.BICUBIC)
+        return np.asarray(resized.crop((left, top, left + size, top + size)))
+    # Resizing the whole of a thin strip could take gigabytes. This differs by rounding at most.
+    x, y = image.width / width, image.height / height
+    box = (left * x, top * y, min((left + size) * x, image.width), min((top + size) * y, image.height))
+    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, box=box))
+
+
+def random_crop(image: Image.Image, size: int, area: tuple[float, float], rng: np.random.Generator) -> np.ndarray:
+    """torchvision's RandomResizedCrop with bicubic resampling; `area` is the range of the share that is kept."""
+    box = random_box(image.width, image.height, area, rng)
+    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, box=box))
+
+
+def random_box(
+    width: int, height: int, area: tuple[float, float], rng: np.random.Generator
+) -> tuple[int, int, int, int]:
+    """Left, top, right and bottom of a box with a uniform area and a log-uniform aspect ratio."""
+    narrowest, widest = ASPECT_RATIOS
+    for share, shape, x, y in rng.random((_ATTEMPTS, 4)).tolist():
+        pixels = width * height * (area[0] + share * (area[1] - area[0]))
+        ratio = narrowest * (widest / narrowest) ** shape
+        w, h = round(math.sqrt(pixels * ratio)), round(math.sqrt(pixels / ratio))
+        if 0 < w <= width and 0 < h <= height:
+            left, top = int(x * (width - w + 1)), int(y * (height - h + 1))
+            return left, top, left + w, top + h
+    w, h = min(width, round(height * widest)), min(height, round(width / narrowest))
+    left, top = (width - w) // 2, (height - h) // 2
+    return left, top, left + w, top + h
+
+
+def side_needed(size: int, area: tuple[float, float]) -> int:
+    """The shorter side from which even the smallest random crop still has `size` pixels each way."""
+    return math.ceil(size / math.sqrt(max(area[0], 1e-6) * ASPECT_RATIOS[0]))
+
+
+def shrink(image: Image.Image, short: int) -> Image.Image:
+    """The whole picture with a shorter side of at most `short`."""
+    scale = short / min(image.size)
+    if scale >= 1:
+        return image
+    return image.resize((round(image.width * scale), round(image.height * scale)), Image.Resampling.BICUBIC)

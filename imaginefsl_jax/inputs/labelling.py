@@ -1,0 +1,40 @@
+"""Builds a class list from labels as users wrote them."""
+
+import logging
+from collections.abc import Collection, Sequence
+
+from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.image_set import UNLABELLED, ImageSet, Source, name_key
+from imaginefsl_jax.inputs.listing import natural_order, portable
+
+logger = logging.getLogger(__name__)
+
+MAX_CLASSES = 100_000
+
+
+def labelled_set(source: Source, ids: Sequence[str], labels: Sequence[str]) -> ImageSet:
+    """A set whose classes are the distinct `labels` in natural order; "" is no label.
+
+    Spellings of one name, such as `Sea Lake` and `sea_lake`, are one class. Letters such as `A` and `a` are two.
+    """
+    written = set(labels) - {""}
+    check_class_count(written)
+    spellings: dict[tuple[str, str], list[str]] = {}
+    for label in sorted(written):
+        key = name_key(label)
+        spellings.setdefault((key, portable(label) if len(key) == 1 and key.isalpha() else ""), []).append(label)
+    groups = [spellings[key] for key in sorted(spellings, key=lambda key: (natural_order(key[0]), key[1]))]
+    for group in groups:
+        if len(group) > 1:
+            logger.warning("Reading %s as one class.", " and ".join(map(repr, group)))
+    positions = {label: position for position, group in enumerate(groups) for label in group} | {"": UNLABELLED}
+    classes = [portable(group[0]) for group in groups]
+    return ImageSet.from_source(source, [positions[label] for label in labels], classes, ids=ids)
+
+
+def check_class_count(classes: Collection[str]) -> None:
+    if len(classes) > MAX_CLASSES:
+        raise UserError(
+            f"There are {len(classes):,} classes and the limit is {MAX_CLASSES:,}. "
+            "Check that each folder or label is a class, and not a single image."
+        )

@@ -1,0 +1,129 @@
+"""Turns class labels into the words that prompts use, by rule or from a user's file."""
+
+import logging
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.image_set import UNLABELLED, abridged, match_classes, name_key
+from imaginefsl_jax.inputs.known_sets import class_table
+from imaginefsl_jax.inputs.text_files import read_json, read_lines, read_table
+
+logger = logging.getLogger(__name__)
+
+_WORDNET = re.compile(r"(n\d{8})(?:[-_. ]+(.+))?")
+_NUMBERED = re.compile(r"(\d+)([-_.) ]+)(\D.*)")
+_GENERIC = "class|classe|clase|klasse|cls|category|categoria|label|lbl|type|kind|group|set|folder|new folder|dir|id"
+_GENERIC += "|cluster|item|object|obj|sample|subject|person|product|sku|species|part|untitled folder"
+_COUNTER = r"\d+|[a-z]|[ivx]{2,4}|zero|one|two|three|four|five|six|seven|eight|nine|ten"
+_MEANINGLESS = re.compile(
+    rf"[\W\d]*|[a-z]|n\d{{8}}|(?=.*\d)[\da-f-]{{12,}}|cat ?\d+|class[a-z]?|new folder|untitled folder"
+    rf"|({_GENERIC})([- #(]*\d+\)?|[- ]+({_COUNTER}))"
+)
+
+
+def readable_names(classes: Sequence[str]) -> tuple[str, ...]:
+    """A name for each class: `AnnualCrop`, `001.Black_footed_Albatross` and `n01440764` become words.
+
+    A label that says nothing about the pictures, such as `7` or `class_a`, gets the name "".
+    """
+    labels = _without_numbering([unicodedata.normalize("NFC", label).strip() for label in classes])
+    names = [_words(label) for label in labels]
+    # c0, c1, c2 are a counter, while an A320 among other aircraft is a name.
+    counted = [re.fullmatch(r"([a-z])[- ]?\d+", name.lower()) for name in names]
+    if len(names) > 1 and all(counted) and len({match[1] for match in counted if match}) == 1:
+        return ("",) * len(names)
+    return tuple("" if _MEANINGLESS.fullmatch(name.lower()) else name for name in names)
+
+
+def read_names(path: str | os.PathLike, classes: Sequence[str]) -> dict[str, str]:
+    """The names that a file gives to `classes`.
+
+    It holds a class and its name on each line, or JSON {class: name}. Names alone will do where the classes are the
+    numbers from 0 or from 1; other classes are never matched by position.
+    """
+    if str(path).lower().endswith(".json"):
+        content = read_json(path)
+        listed = content if isinstance(content, list) else []
+        pairs = list(content.items()) if isinstance(content, dict) else []
+        if not all(isinstance(name, str) for name in (*listed, *(name for _, name in pairs))):
+            raise UserError(f'{path} must map each class to one name, as in {{"class_a": "barn owl"}}.')
+    else:
+        listed, pairs = read_lines(path), list(_typed_pairs(path, classes))
+    names = _match_pairs(path, pairs, classes) or _match_list(listed, classes)
+    if not names:
+        raise UserError(
+            f"{path} names none of the classes ({abridged(classes)}). "
+            f"Put a class and its name on each line, as in: {classes[0]},barn owl"
+        )
+    if unnamed := [label for label in classes if label not in names]:
+        logger.warning("%s gives no name for: %s.", path, abridged(unnamed))
+    return {label: _spaced(name) for label, name in names.items()}
+
+
+def _typed_pairs(path: str | os.PathLike, classes: Sequence[str]) -> Iterator[tuple[str, str]]:
+    keys = {name_key(label) for label in classes}
+    rows = [[cell for cell in row.cells if cell] for row in read_table(path)]
+    # In "n01440764 tench, Tinca tinca" the comma belongs to the name, so the table may not be one.
+    if any(len(cells) > 1 and name_key(cells[0]) in keys for cells in rows):
+        yield from ((cells[0], ", ".join(cells[1:])) for cells in rows if len(cells) > 1)
+        return
+    for line in read_lines(path):
+        gaps = list(re.finditer(r"\s*(?:->|[:=])\s*|\s+(?:-\s+)?", line))
+        known = [gap for gap in gaps if name_key(line[: gap.start()]) in keys]
+        if gaps and name_key(line) not in keys:
+            gap = known[-1] if known else gaps[0]
+            yield line[: gap.start()], line[gap.end() :]
+
+
+def _match_pairs(path: str | os.PathLike, pairs: list[tuple[str, str]], classes: Sequence[str]) -> dict[str, str]:
+    pairs = list(dict.fromkeys(pairs))
+    labels = [label for label, _ in pairs]
+    found = match_classes(labels, labels, classes, classes).tolist()
+    names = {classes[label]: name for label, (_, name) in zip(found, pairs, strict=True) if label != UNLABELLED}
+    if not names:
+        return {}
+    first = next(row for row, label in enumerate(found) if label != UNLABELLED)  # Earlier rows are headings.
+    strangers = [labels[row] for row in range(first, len(found)) if found[row] == UNLABELLED]
+    named = {name_key(label) for label in names}
+    if twice := [label for label in strangers if name_key(label) in named]:
+        raise UserError(f"{path} gives two names to {abridged(twice)}. Keep one.")
+    if strangers and len(names) < len(classes):
+        unnamed = [label for label in classes if label not in names]
+        raise UserError(f"{path} names {abridged(strangers)} but not {abridged(unnamed)}. Check the spelling.")
+    return names
+
+
+def _match_list(listed: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
+    keys = [name_key(label) for label in classes]
+    for first in (0, 1):
+        if set(keys) == {str(first + offset) for offset in range(len(listed))}:
+            return {label: listed[int(key) - first] for label, key in zip(classes, keys, strict=True)}
+    spelled = {name_key(name): name for name in listed}
+    return {label: spelled[key] for label, key in zip(classes, keys, strict=True) if key in spelled}
+
+
+def _without_numbering(labels: list[str]) -> list[str]:
+    """Drops numbers that only order the classes (`01_cat`, `02_dog`), and keeps others (`5_euros`, `10_euros`)."""
+    matches = [match for label in labels if (match := _NUMBERED.fullmatch(label))]
+    if not labels or len(matches) < len(labels) or len({match[3] for match in matches}) < len(labels):
+        return labels
+    numbers = sorted(int(match[1]) for match in matches)
+    consecutive = numbers[0] <= 1 and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+    if consecutive or any(match[1].startswith("0") or "." in match[2] for match in matches):
+        return [match[3] for match in matches]
+    return labels
+
+
+def _words(label: str) -> str:
+    if synset := _WORDNET.fullmatch(label):
+        label = synset[2] or class_table("imagenet").get(label) or class_table("wordnet").get(label, label)
+    elif " " not in label:
+        label = re.sub(r"(?<=\w[a-zà-ÿ])(?<!Mc)(?=[A-ZÀ-Þ])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})", " ", label)
+    return _spaced(label)
+
+
+def _spaced(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").split())

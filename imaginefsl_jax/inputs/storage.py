@@ -1,0 +1,75 @@
+"""The few file operations that inputs need, on local paths and on buckets such as gs://.
+
+Local paths are plain strings handled by `os`: a path object per file would dominate the time to list a million.
+"""
+
+import difflib
+import os
+import posixpath
+from typing import Any
+
+from imaginefsl_jax.errors import UserError
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path
+
+
+def location(path: str | os.PathLike) -> str:
+    """A path as a user gave it, with `~` expanded and no final slash."""
+    text = str(path) if is_remote(str(path)) else os.path.expanduser(os.fspath(path)).replace(os.sep, "/")
+    return text.rstrip("/") or text
+
+
+def join(folder: str, *parts: str) -> str:
+    return posixpath.join(folder, *parts)
+
+
+def read_bytes(path: str | os.PathLike) -> bytes:
+    if is_remote(str(path)):
+        return _remote(str(path)).read_bytes()
+    with open(path, "rb") as stream:
+        return stream.read()
+
+
+def exists(path: str) -> bool:
+    return _remote(path).exists() if is_remote(path) else os.path.exists(path)
+
+
+def is_folder(path: str) -> bool:
+    return _remote(path).is_dir() if is_remote(path) else os.path.isdir(path)
+
+
+def entries(folder: str) -> tuple[list[str], list[str]]:
+    """The names of the folders and of the files in `folder`, following links."""
+    folders: list[str] = []
+    files: list[str] = []
+    try:
+        if is_remote(folder):
+            _, folders, files = next(iter(_remote(folder).walk()), (None, [], []))
+        else:
+            with os.scandir(folder) as found:
+                for entry in found:
+                    (folders if entry.is_dir() else files).append(entry.name)
+    except OSError as error:
+        raise UserError(f"Cannot list {folder}: {error.strerror or error}. Check the path and permissions.") from error
+    return folders, files
+
+
+def same_place(first: str, second: str) -> bool:
+    return os.path.realpath(location(first)) == os.path.realpath(location(second))
+
+
+def nearest_hint(path: str) -> str:
+    """The remedy for a path that does not exist, with a neighbour of nearly that name if there is one."""
+    parent, name = posixpath.split(path)
+    if not is_remote(path) and os.path.isdir(parent or ".") and os.access(parent or ".", os.R_OK):
+        for close in difflib.get_close_matches(name, os.listdir(parent or "."), n=1):
+            return f" Did you mean {join(parent, close)}?"
+    return " Check the path." if is_remote(path) or os.path.isabs(path) else f" It was looked for in {os.getcwd()}."
+
+
+def _remote(path: str) -> Any:
+    from etils import epath
+
+    return epath.Path(path)

@@ -1,0 +1,105 @@
+"""The `pack` job: any data root to shrunken ArrayRecord shards, a shard at a time so that it resumes."""
+
+import io
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from etils import epath
+from ml_collections import ConfigDict
+from tqdm.auto import tqdm
+
+from imaginefsl_jax import hosts
+from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.files import write_json
+from imaginefsl_jax.image_set import ImageSet, abridged
+from imaginefsl_jax.inputs import packed, storage
+from imaginefsl_jax.inputs.crops import shrink
+from imaginefsl_jax.inputs.datasets import open_splits
+from imaginefsl_jax.inputs.loader import tolerated_damage
+from imaginefsl_jax.inputs.pictures import PictureError, read_picture
+from imaginefsl_jax.inputs.text_files import read_json
+from imaginefsl_jax.inputs.threads import ordered_map
+from imaginefsl_jax.training.workdir import open_run
+
+logger = logging.getLogger(__name__)
+
+
+def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
+    if config.side < 1 or config.images_per_shard < 1 or not 1 <= config.quality <= 100:
+        raise UserError("side and images_per_shard must be at least 1, and quality from 1 to 100.")
+    if workdir and storage.same_place(workdir, config.data.root):
+        raise UserError("The packed set would hide the pictures in data.root. Choose another --workdir.")
+    splits, name = open_splits(config.data.root)
+    fingerprint = "-".join(images.fingerprint() for images in splits.values())
+    with open_run(config, workdir, inputs={"data.root": fingerprint}) as job:
+        if job.results is not None:
+            return job.results
+        results: dict[str, Any] = {}
+        if hosts.is_leader():
+            shards = {split: _pack_split(images, split, job.path, config) for split, images in splits.items()}
+            # The index comes last: a folder without it is never taken for a packed set.
+            write_json(job.path / packed.INDEX, packed.index_of(next(iter(splits.values())), name, shards))
+            every = [shard for part in shards.values() for shard in part]
+            results = {
+                "num_images": sum(len(shard["ids"]) for shard in every),
+                "num_pictures": sum(sum(shard["views"]) for shard in every),
+                "num_shards": len(every),
+                "damaged": [picture for shard in every for picture in shard["damaged"]],
+            }
+        return job.finish(results)
+
+
+def _pack_split(images: ImageSet, split: str, folder: epath.Path, config: ConfigDict) -> list[packed.Shard]:
+    shards, damaged = [], []
+    with tqdm(total=len(images), desc=f"Packing {split}", unit="image") as progress:
+        for number, start in enumerate(range(0, len(images), config.images_per_shard)):
+            part = images.select(range(start, min(start + config.images_per_shard, len(images))))
+            file = f"shards/{split}-{number:05d}.array_record"
+            receipt = folder / f"{file}.json"
+            shard = read_json(receipt) if receipt.exists() else _pack_shard(part, folder, file, config)
+            damaged += shard["damaged"]
+            if len(damaged) > min(tolerated_damage(images), len(images) * images.num_views - 1):
+                raise UserError(f"Too many pictures cannot be read: {abridged(damaged)}. Replace or remove them.")
+            write_json(receipt, shard)
+            shards.append(shard)
+            progress.update(len(part))
+    return shards
+
+
+def _pack_shard(images: ImageSet, folder: epath.Path, file: str, config: ConfigDict) -> packed.Shard:
+    shard: packed.Shard = {"file": file, "ids": [], "labels": [], "views": [], "damaged": []}
+
+    def encode_views(record: int) -> list[bytes]:
+        views = []
+        for view in range(images.source.views(record)):
+            try:
+                views.append(_shrunken(images, record, view, config.side, config.quality))
+            except PictureError as error:
+                logger.warning("%s It is left out of the packed set.", error)
+                shard["damaged"].append(error.name)
+        return views
+
+    def records() -> Iterator[bytes]:
+        for index, views in enumerate(ordered_map(encode_views, images.records.tolist())):
+            if views:
+                shard["ids"].append(images.ids[index])
+                shard["labels"].append(int(images.labels[index]))
+                shard["views"].append(len(views))
+            yield from views
+
+    packed.write_shard(str(folder / file), records())
+    shard["damaged"].sort()
+    return shard
+
+
+def _shrunken(images: ImageSet, record: int, view: int, side: int, quality: int) -> bytes:
+    """A picture that is small enough keeps its bytes, and so loses nothing."""
+    content = images.source.content(record, view)
+    # One more than `side`, so that a picture decoded at a smaller scale is never taken for a small one.
+    image = read_picture(content, name=images.source.name(record, view), min_side=side + 1)
+    if min(image.size) <= side:
+        return content
+    stream = io.BytesIO()
+    shrink(image, side).save(stream, "JPEG", quality=quality)
+    return stream.getvalue()
