@@ -1,6 +1,9 @@
 """Fractal categories: named iterated function systems, held as one array."""
 
+import collections
 import dataclasses
+import hashlib
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,6 +25,15 @@ class Categories:
     systems: np.ndarray  # float64 [categories, maps, columns], padded with maps of probability 0
     seed: int
 
+    def __post_init__(self) -> None:
+        # Names come from files and become folders.
+        for name in self.names:
+            if not re.fullmatch(r"[^./\\\x00][^/\\\x00]*", name):
+                raise UserError(f"{name!r} cannot name a category. Use a plain folder name, such as 00042.")
+        for name, count in collections.Counter(self.names).items():
+            if count > 1:
+                raise UserError(f"{count} categories are named {name}. Give each its own name.")
+
     @classmethod
     def from_systems(cls, names: Sequence[str], systems: Sequence[np.ndarray], seed: int) -> "Categories":
         """Pads systems of different lengths to one shape, so that one compiled program draws them all."""
@@ -42,10 +54,9 @@ class Categories:
         positions = np.asarray(indices, dtype=np.intp)
         return Categories(tuple(self.names[i] for i in positions), self.systems[positions], self.seed)
 
-
-def check_dimensions(dimensions: int) -> None:
-    if dimensions not in COLUMNS:
-        raise UserError(f"dimensions is {dimensions}, but fractal sets are 2D or 3D. Set it to 2 or 3.")
+    def fingerprint(self) -> str:
+        """Changes whenever the pictures would."""
+        return hashlib.sha256(repr((self.names, self.seed)).encode() + self.systems.tobytes()).hexdigest()[:16]
 
 
 def random_systems(rng: np.random.Generator, count: int, dimensions: int) -> np.ndarray:

@@ -27,6 +27,13 @@ def stream_pictures(categories: Categories, rendering: int = 0) -> Iterator[np.n
     return _draw(_planar_views if categories.dimensions == 2 else _spatial_views, categories, rendering)
 
 
+def planar_picture(categories: Categories, index: int, rendering: int) -> np.ndarray:
+    """`pictures(categories, rendering)[index, 0]` of a 2D set, without paying for a whole batch."""
+    draws = walk_draws(categories.seed, planar.POINTS, rendering)
+    (key,) = category_keys(categories.seed, [categories.names[index]], rendering)
+    return np.asarray(_planar_views(categories.systems[index].astype(np.float32), draws, key))[0]
+
+
 def dot_images(categories: Categories) -> np.ndarray:
     """uint8 [categories, 362, 362] of a 2D set: 127 at the centre of each patch of `pictures`, 0 elsewhere."""
     if categories.dimensions != 2:
@@ -67,6 +74,7 @@ def _key(data: jax.Array) -> jax.Array:
     return jax.random.wrap_key_data(data, impl="threefry2x32")
 
 
+@jax.jit
 def _planar_views(system: jax.Array, draws: jax.Array, key_data: jax.Array) -> jax.Array:
     return planar.paste_patches(planar.visits(system, draws), _key(key_data))[None]
 

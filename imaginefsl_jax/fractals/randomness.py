@@ -5,8 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from imaginefsl_jax.errors import UserError
-
 _CANDIDATES, _WALK = range(2)
 
 
@@ -31,6 +29,4 @@ def category_keys(seed: int, names: Sequence[str], rendering: int = 0) -> np.nda
 
 
 def _rng(seed: int, stream: int, index: int) -> np.random.Generator:
-    if seed < 0:
-        raise UserError(f"seed is {seed}, but a fractal set needs a seed of 0 or more.")
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, index)))

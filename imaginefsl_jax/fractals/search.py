@@ -11,12 +11,12 @@ import numpy as np
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.fractals import planar, spatial
 from imaginefsl_jax.fractals.batching import map_systems
-from imaginefsl_jax.fractals.categories import Categories, check_dimensions, random_systems
+from imaginefsl_jax.fractals.categories import COLUMNS, Categories, random_systems
 from imaginefsl_jax.fractals.randomness import candidate_rng, walk_draws
 
 MAX_CATEGORIES = 100_000  # Names have five digits in 2D.
 _NAME_DIGITS = {2: 5, 3: 6}  # As in the authors' sets.
-_BLOCK = 512  # Part of what a seed means: another value gives other candidates.
+_BLOCK = 1024  # Part of what a seed means: another value gives other candidates.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,18 +36,23 @@ FILL_RATE = Criterion(planar.fill_rate, planar.SEARCH_POINTS, planar.MIN_FILL_RA
 # so with a little slack for noise this turns away only what the full test would.
 FILL_RATE_SCREEN = Criterion(functools.partial(planar.fill_rate, size=128), planar.SEARCH_POINTS // 16, 0.19)
 VARIANCE = Criterion(spatial.least_variance, spatial.POINTS, spatial.MIN_VARIANCE)
-_CRITERIA = {2: (FILL_RATE_SCREEN, FILL_RATE), 3: (VARIANCE,)}
+# Likewise a shorter walk spans a smaller range, which raises the variance after scaling.
+VARIANCE_SCREEN = Criterion(spatial.least_variance, 1023, 0.045)
+_CRITERIA = {2: (FILL_RATE_SCREEN, FILL_RATE), 3: (VARIANCE_SCREEN, VARIANCE)}
 
 
 def find_categories(count: int, dimensions: int = 2, seed: int = 0) -> Categories:
     """The first `count` categories of a seed."""
-    check_request(count, dimensions)
+    check_request(count, dimensions, seed)
     found = itertools.islice(accepted_systems(dimensions, seed), count)
     return numbered([system for _, system in found], dimensions, seed)
 
 
-def check_request(count: int, dimensions: int) -> None:
-    check_dimensions(dimensions)
+def check_request(count: int, dimensions: int, seed: int) -> None:
+    if dimensions not in COLUMNS:
+        raise UserError(f"dimensions is {dimensions}, but fractal sets are 2D or 3D. Set it to 2 or 3.")
+    if seed < 0:
+        raise UserError(f"seed is {seed}, but a fractal set needs a seed of 0 or more.")
     if not 1 <= count <= MAX_CATEGORIES:
         raise UserError(f"categories is {count}. Choose from 1 to {MAX_CATEGORIES}; the paper uses 1000 and 21000.")
 
