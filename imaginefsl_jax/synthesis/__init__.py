@@ -1,0 +1,1 @@
+"""The imagination pipeline: class names to factors, captions and generated images."""

@@ -1,0 +1,59 @@
+"""Decides, from CLIP's scores, which generated images of one class to set aside."""
+
+import dataclasses
+
+import numpy as np
+from PIL import Image
+
+OTHER_CLASS, DUPLICATE = "other class", "near-duplicate"
+_LOGIT_SCALE = 100.0
+_THUMBNAIL = 16
+# Views of one caption can be as close in CLIP's space as copies are, so a duplicate must match in its pixels too.
+_PIXEL_DISTANCE = 0.1
+# In squared grey levels. It lets flat images, such as a safety checker's black squares, match each other.
+_VARIANCE_FLOOR = 4.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    odds: float  # how many times likelier than its own class another must be
+    min_agreement: float  # percent; below it, a class is not filtered by class
+    duplicate_similarity: float  # the least cosine between near-duplicates
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdicts:
+    agreement: float  # percent of the images for which no class scores higher than their own
+    probabilities: np.ndarray  # of their own class
+    best: np.ndarray  # the likeliest class of each image
+    reasons: list[str]  # "" keeps an image
+
+
+def thumbnail(image: Image.Image) -> np.ndarray:
+    small = image.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BILINEAR)
+    return np.asarray(small, np.float32).reshape(-1, 3)
+
+
+def judge(features: np.ndarray, thumbnails: np.ndarray, classes: np.ndarray, label: int, rules: Rules) -> Verdicts:
+    """Judges the unit image `features` of class `label` against the unit text features of all `classes`."""
+    logits = _LOGIT_SCALE * features @ classes.T
+    lead = logits.max(axis=1) - logits[:, label]
+    # Names that CLIP reads alike, such as "Crane" and "crane", tie up to rounding.
+    agrees = lead < 1e-3
+    agreement = 100 * float(agrees.mean())
+    # Where CLIP rejects most of a class, as with aircraft variants, its opinion of single images is no evidence.
+    wrong = (lead > np.log(rules.odds)) & ~agrees & (agreement >= rules.min_agreement)
+    reasons = [OTHER_CLASS if is_wrong else "" for is_wrong in wrong]
+
+    kept = np.zeros(len(features), bool)
+    variances = thumbnails.var(axis=1).mean(axis=1) + _VARIANCE_FLOOR
+    for index in np.flatnonzero(~wrong):
+        alike = np.flatnonzero(kept[:index] & (features[:index] @ features[index] >= rules.duplicate_similarity))
+        distances = np.square(thumbnails[alike] - thumbnails[index]).mean(axis=(1, 2))
+        if np.any(distances < _PIXEL_DISTANCE * (variances[alike] + variances[index]) / 2):
+            reasons[index] = DUPLICATE
+        else:
+            kept[index] = True
+
+    probabilities = np.exp(-lead) / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
+    return Verdicts(agreement, probabilities, np.where(agrees, label, logits.argmax(axis=1)), reasons)
