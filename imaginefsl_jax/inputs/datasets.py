@@ -98,7 +98,7 @@ def _named(images: ImageSet, layout: Layout, known: KnownSet | None, names_file:
     if known and not layout.has_names:
         built_in = known_sets.names_by_key(known.name)
         names = {label: built_in.get(name_key(label), name) for label, name in names.items()}
-    if path := names_file or layout.names_file:
+    for path in filter(None, (layout.names_file, names_file)):
         names |= read_names(path, images.classes)
     return dataclasses.replace(images, names=tuple(names.values()))
 

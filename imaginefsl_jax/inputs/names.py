@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.image_set import UNLABELLED, abridged, match_classes, name_key
@@ -32,8 +32,8 @@ def readable_names(classes: Sequence[str]) -> tuple[str, ...]:
     labels = _without_numbering([unicodedata.normalize("NFC", label).strip() for label in classes])
     names = [_words(label) for label in labels]
     # c0, c1, c2 are a counter, while an A320 among other aircraft is a name.
-    counted = [re.fullmatch(r"([a-z])[- ]?\d+", name.lower()) for name in names]
-    if len(names) > 1 and all(counted) and len({match[1] for match in counted if match}) == 1:
+    counted = [match for name in names if (match := re.fullmatch(r"([a-z])[- ]?(\d+)", name.lower()))]
+    if len(counted) == len(names) and len({m[1] for m in counted}) == 1 and _counts_up([m[2] for m in counted]):
         return ("",) * len(names)
     return tuple("" if _MEANINGLESS.fullmatch(name.lower()) else name for name in names)
 
@@ -44,6 +44,11 @@ def read_names(path: str | os.PathLike, classes: Sequence[str]) -> dict[str, str
     It holds a class and its name on each line, or JSON {class: name}. Names alone will do where the classes are the
     numbers from 0 or from 1; other classes are never matched by position.
     """
+    keys = {name_key(label) for label in classes}
+
+    def hits(pairs: list[tuple[str, str]]) -> int:
+        return sum(name_key(label) in keys for label, _ in pairs)
+
     if str(path).lower().endswith(".json"):
         content = read_json(path)
         listed = content if isinstance(content, list) else []
@@ -51,8 +56,13 @@ def read_names(path: str | os.PathLike, classes: Sequence[str]) -> dict[str, str
         if not all(isinstance(name, str) for name in (*listed, *(name for _, name in pairs))):
             raise UserError(f'{path} must map each class to one name, as in {{"class_a": "barn owl"}}.')
     else:
-        listed, pairs = read_lines(path), list(_typed_pairs(path, classes))
-    names = _match_pairs(path, pairs, classes) or _match_list(listed, classes)
+        # In "n01440764 tench, Tinca tinca" the comma belongs to the name, so the file may not be a table.
+        listed = read_lines(path)
+        pairs = max(_table_pairs(path), _line_pairs(listed, keys), key=hits)
+    names = _match_list(listed, classes)
+    # A name in a plain list may itself start with a class, as "7 spot ladybird" does.
+    if len(names) < len(classes) or 2 * hits(pairs) >= len(classes):
+        names = _match_pairs(path, pairs, classes) or names
     if not names:
         raise UserError(
             f"{path} names none of the classes ({abridged(classes)}). "
@@ -63,19 +73,21 @@ def read_names(path: str | os.PathLike, classes: Sequence[str]) -> dict[str, str
     return {label: _spaced(name) for label, name in names.items()}
 
 
-def _typed_pairs(path: str | os.PathLike, classes: Sequence[str]) -> Iterator[tuple[str, str]]:
-    keys = {name_key(label) for label in classes}
+def _table_pairs(path: str | os.PathLike) -> list[tuple[str, str]]:
     rows = [[cell for cell in row.cells if cell] for row in read_table(path)]
-    # In "n01440764 tench, Tinca tinca" the comma belongs to the name, so the table may not be one.
-    if any(len(cells) > 1 and name_key(cells[0]) in keys for cells in rows):
-        yield from ((cells[0], ", ".join(cells[1:])) for cells in rows if len(cells) > 1)
-        return
-    for line in read_lines(path):
+    return [(cells[0], ", ".join(cells[1:])) for cells in rows if len(cells) > 1]
+
+
+def _line_pairs(lines: Sequence[str], keys: set[str]) -> list[tuple[str, str]]:
+    """Splits each line after the longest class that it starts with."""
+    pairs = []
+    for line in lines:
         gaps = list(re.finditer(r"\s*(?:->|[:=])\s*|\s+(?:-\s+)?", line))
         known = [gap for gap in gaps if name_key(line[: gap.start()]) in keys]
         if gaps and name_key(line) not in keys:
             gap = known[-1] if known else gaps[0]
-            yield line[: gap.start()], line[gap.end() :]
+            pairs.append((line[: gap.start()], line[gap.end() :]))
+    return pairs
 
 
 def _match_pairs(path: str | os.PathLike, pairs: list[tuple[str, str]], classes: Sequence[str]) -> dict[str, str]:
@@ -110,11 +122,14 @@ def _without_numbering(labels: list[str]) -> list[str]:
     matches = [match for label in labels if (match := _NUMBERED.fullmatch(label))]
     if not labels or len(matches) < len(labels) or len({match[3] for match in matches}) < len(labels):
         return labels
-    numbers = sorted(int(match[1]) for match in matches)
-    consecutive = numbers[0] <= 1 and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
-    if consecutive or any(match[1].startswith("0") or "." in match[2] for match in matches):
+    if _counts_up([match[1] for match in matches]) or any("." in match[2] for match in matches):
         return [match[3] for match in matches]
     return labels
+
+
+def _counts_up(digits: Sequence[str]) -> bool:
+    """Whether numbers look like a counter: they run from 0 or 1 without a gap, or are padded with zeros."""
+    return any(text.startswith("0") for text in digits) or set(map(int, digits)) == set(range(1, len(digits) + 1))
 
 
 def _words(label: str) -> str:

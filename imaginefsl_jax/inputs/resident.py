@@ -10,12 +10,12 @@ from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.threads import ordered_map
 
 
-class Packed(NamedTuple):
+class Resident(NamedTuple):
     pixels: np.ndarray  # uint8 [N, H, W, C], each picture at the top left; C is 1 if every picture is grey
     extents: np.ndarray  # int32 [N, 2], each picture's height and width
 
 
-def pack(images: ImageSet, *, most_bytes: float, longest_side: int, shrink: bool) -> Packed | None:
+def as_one_array(images: ImageSet, *, most_bytes: float, longest_side: int, shrink: bool) -> Resident | None:
     """The pictures in one array, or None as soon as that proves to need more than `most_bytes`.
 
     A picture beyond `longest_side` would make every crop pay for its size: it is shrunk if `shrink` allows, and
@@ -44,4 +44,4 @@ def pack(images: ImageSet, *, most_bytes: float, longest_side: int, shrink: bool
     while pictures:  # Releasing each picture once it is copied keeps the peak near the size of the set.
         picture = pictures.pop()
         pixels[len(pictures), : picture.shape[0], : picture.shape[1]] = picture
-    return Packed(pixels, extents)
+    return Resident(pixels, extents)

@@ -1,0 +1,145 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+
+from imaginefsl_jax.inputs.pictures import PictureError, read_picture
+
+ROWS, COLUMNS = np.mgrid[:32, :48]
+COLOURS = np.stack([ROWS * 8, COLUMNS * 5, 255 - ROWS * 4], -1).astype(np.uint8)
+GREYS = (COLUMNS * 5).astype(np.uint8)
+
+
+def encode(image, format, **options):
+    stream = io.BytesIO()
+    image.save(stream, format, **options)
+    return stream.getvalue()
+
+
+def difference(picture, expected):
+    image = read_picture(picture)
+    assert image.mode == "RGB"
+    return np.abs(np.asarray(image, float) - np.atleast_3d(expected)).mean()
+
+
+@pytest.mark.parametrize(
+    "mode, format, tolerance",
+    [
+        ("RGB", "PNG", 0),
+        ("RGB", "BMP", 0),
+        ("RGB", "TIFF", 0),
+        ("RGBA", "PNG", 0),
+        ("CMYK", "TIFF", 0),
+        ("RGB", "JPEG", 3),
+        ("CMYK", "JPEG", 3),
+        ("RGB", "WEBP", 3),
+        ("RGB", "AVIF", 3),
+        ("RGB", "GIF", 5),
+    ],
+)
+def test_formats_under_a_wrong_extension(tmp_path, mode, format, tolerance):
+    (tmp_path / "x.JPG").write_bytes(encode(Image.fromarray(COLOURS).convert(mode), format))
+    assert difference(tmp_path / "x.JPG", COLOURS) <= tolerance
+
+
+@pytest.mark.parametrize(
+    "values, format",
+    [
+        (GREYS, "PNG"),
+        (GREYS.astype("<u2") * 257, "PNG"),
+        (GREYS.astype("<u2") * 257, "TIFF"),
+        ((GREYS.astype("<u2") * 257).astype(">u2"), "TIFF"),
+        (GREYS.astype(np.int32) * 257, "TIFF"),
+        (GREYS.astype(np.float32) / 255, "TIFF"),
+    ],
+)
+def test_grey_of_any_depth(values, format):
+    assert difference(encode(Image.fromarray(values), format), GREYS) == 0
+
+
+@pytest.mark.parametrize(
+    "image, options",
+    [
+        (Image.new("RGBA", (4, 4), (9, 9, 9, 0)), {}),
+        (Image.new("LA", (4, 4), (9, 0)), {}),
+        (Image.new("P", (4, 4), (9, 9, 9)), {"transparency": 0}),
+        (Image.new("RGB", (4, 4), (9, 9, 9)), {"transparency": (9, 9, 9)}),
+        (Image.new("I;16", (4, 4), 900), {"transparency": 900}),
+    ],
+)
+def test_transparency_is_white(image, options):
+    assert difference(encode(image, "PNG", **options), 255) == 0
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_turns_a_picture_once(format, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = encode(Image.fromarray(COLOURS), format, exif=exif)
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
+    assert upright.shape == ((48, 32, 3) if orientation > 4 else (32, 48, 3))
+    for picture in (data, Image.open(io.BytesIO(data)), read_picture(data)):
+        assert difference(picture, upright) == 0
+
+
+def test_a_phone_heic_is_upright():
+    pillow_heif = pytest.importorskip("pillow_heif")
+    image, stream = Image.fromarray(COLOURS), io.BytesIO()
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    pillow_heif.from_bytes("RGB", image.size, image.tobytes()).save(stream, quality=90, exif=exif.tobytes())
+    assert difference(stream.getvalue(), np.rot90(COLOURS, -1)) < 3
+
+
+def test_arrays():
+    assert difference(COLOURS, COLOURS) == difference(GREYS, GREYS) == difference(GREYS[..., None], GREYS) == 0
+    for wrong in (COLOURS / 255, COLOURS.transpose(2, 0, 1)):
+        with pytest.raises(PictureError, match="must be uint8"):
+            read_picture(wrong)
+
+
+def test_only_a_large_jpeg_is_decoded_smaller():
+    data = encode(Image.new("RGB", (800, 400)), "JPEG")
+    assert [read_picture(data, min_side=side).size for side in (100, 101, 201)] == [(200, 100), (400, 200), (800, 400)]
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "GIF", "BMP"])
+def test_a_cut_off_file_is_named(tmp_path, format):
+    data = encode(Image.fromarray(COLOURS), format)
+    (tmp_path / "cut.jpg").write_bytes(data[: len(data) * 4 // 5])
+    for min_side in (None, 1):
+        with pytest.raises(PictureError, match=r"cut\.jpg.*damaged"):
+            read_picture(tmp_path / "cut.jpg", min_side=min_side)
+
+
+def test_empty_and_missing_files_are_named(tmp_path):
+    (tmp_path / "empty.jpg").touch()
+    with pytest.raises(PictureError, match=r"empty\.jpg: the file is empty"):
+        read_picture(tmp_path / "empty.jpg")
+    with pytest.raises(PictureError, match=r"gone\.jpg: no such file"):
+        read_picture(tmp_path / "gone.jpg")
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [17_000, 90_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    data = encode(Image.new("RGB", (1, 1)), "PNG")
+    header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
+    with pytest.raises(PictureError, match="256,000,000 pixels"):
+        read_picture(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.sampled_from(["JPEG", "PNG", "WEBP"]), st.floats(0, 1))
+def test_a_file_cut_anywhere_gives_all_its_pixels_or_an_error(format, share):
+    data = encode(Image.fromarray(COLOURS), format)
+    try:
+        assert difference(data[: int(len(data) * share)], np.asarray(read_picture(data))) == 0
+    except PictureError:
+        assert share < 1
