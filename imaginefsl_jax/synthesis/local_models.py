@@ -117,7 +117,7 @@ class LocalLanguageModel(LocalModel[Reply]):
 class LocalPipeline(LocalModel[Image.Image]):
     def _load(self, device: str, dtype: Any) -> Any:
         name = self._settings.model or DEFAULT_PIPELINE
-        pipeline = require("diffusers", "synthesis").DiffusionPipeline.from_pretrained(name, torch_dtype=dtype)
+        pipeline = require("diffusers", "synthesis").DiffusionPipeline.from_pretrained(name, dtype=dtype)
         accepted = inspect.signature(pipeline.__call__).parameters
         if unknown := [argument for argument in ("prompt", "generator", *self._arguments) if argument not in accepted]:
             raise UserError(

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import io
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 
@@ -88,7 +89,7 @@ def move(source: epath.Path, target: epath.Path) -> None:
 def remove_if_empty(folder: epath.Path) -> None:
     """Readers would take an empty folder for a class, or a view, that has lost its images."""
     with contextlib.suppress(OSError):
-        folder.rmdir()
+        os.rmdir(folder)  # Unlike epath's, it cannot take along a file that has just arrived.
 
 
 def render(

@@ -45,9 +45,19 @@ def distinct(phrases: Iterable[str]) -> list[str]:
 def parse_list(reply: Reply) -> list[str]:
     """The complete, distinct items of a JSON or Python array, or of a list with bullets or numbers."""
     text = _answer(reply)
-    items = _array_items(text) or _bullet_items(text, reply.cut_off)
+    items = max(_array_items(text), _bullet_items(text, reply.cut_off), key=len)
     phrases = (_tidy(item).strip('",') for item in items)
     return distinct(p for p in phrases if any(map(str.isalpha, p)) and _fits(p) and not _REFUSAL.search(p))
+
+
+def parse_sentences(reply: Reply, name: str) -> list[str]:
+    """The items of a list or, since small models answer in prose, the whole sentences that mention the class."""
+    if items := parse_list(reply):
+        return items
+    lines = (_unwrap(_tidy(line)) for line in _answer(reply).splitlines())
+    sentences = (sentence for line in lines for sentence in re.split(r"(?<=[.!?]) ", line) if sentence.endswith("."))
+    relevant = (s for s in sentences if _words(name) & _words(s) and len(s.split()) > 5 and _fits(s))
+    return distinct(s for s in relevant if not (_REFUSAL.search(s) or _CHATTER.match(s) or "JSON" in s))
 
 
 def parse_caption(reply: Reply, name: str, phrases: Iterable[str]) -> str | None:

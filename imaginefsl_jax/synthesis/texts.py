@@ -14,7 +14,7 @@ from imaginefsl_jax.synthesis.asking import Asker, Question
 from imaginefsl_jax.synthesis.concepts import Concept
 from imaginefsl_jax.synthesis.draws import choose, digest
 from imaginefsl_jax.synthesis.recipes import CLASS_FACTORS, CLASS_LISTS, PHOTO_PATTERNS, Recipe
-from imaginefsl_jax.synthesis.replies import Reply, distinct, parse_caption, parse_list
+from imaginefsl_jax.synthesis.replies import Reply, distinct, parse_caption, parse_list, parse_sentences
 from imaginefsl_jax.synthesis.stage_files import Lists, StageFile
 
 TEXT_STAGES = ("factors", "examples", "captions")
@@ -128,7 +128,8 @@ class TextStages:
 
         def read(reply: Reply) -> list[str] | None:
             # Short lists add up over the attempts, and half of the number is variety enough not to pay again.
-            found[:] = distinct(found + parse_list(reply))
+            new = parse_sentences(reply, concept.name) if key == "descriptions" else parse_list(reply)
+            found[:] = distinct(found + new)
             return found[:count] if 2 * len(found) >= count else None
 
         prompt = prompts.list_prompt(key, self._subject(concept), count)

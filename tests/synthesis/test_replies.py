@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from imaginefsl_jax.synthesis.replies import MAX_WORDS, Reply, parse_caption, parse_list
+from imaginefsl_jax.synthesis.replies import MAX_WORDS, Reply, parse_caption, parse_list, parse_sentences
 
 ITEMS = ["red beak", "the bird's crest", "long, thin legs"]
 ARRAY = json.dumps(ITEMS)
@@ -41,6 +41,12 @@ def test_a_cut_off_bullet_is_dropped():
 )
 def test_no_list(text):
     assert parse_list(Reply(text)) == []
+
+
+def test_descriptions_may_come_as_prose():
+    prose = f"Here is what a heron looks like. {CAPTION} Each sentence has under 30 words.\nThe heron also has a very"
+    assert parse_sentences(Reply(prose, cut_off=True), "heron") == [CAPTION]
+    assert parse_sentences(Reply("I'm sorry, I cannot describe a heron."), "heron") == []
 
 
 def test_code_is_not_run(tmp_path):
