@@ -99,7 +99,7 @@ def _named(images: ImageSet, layout: Layout, known: KnownSet | None, names_file:
         built_in = known_sets.names_by_key(known.name)
         names = {label: built_in.get(name_key(label), name) for label, name in names.items()}
     for path in filter(None, (layout.names_file, names_file)):
-        names |= read_names(path, images.classes)
+        names |= {label: name for label, name in read_names(path, images.classes).items() if name}
     return dataclasses.replace(images, names=tuple(names.values()))
 
 

@@ -27,6 +27,8 @@ def split_named(name: str) -> str | None:
 def wrapped_folder(folder: str) -> str | None:
     """The one subfolder that holds the whole set, as unzipping leaves it; None if `folder` is the set itself."""
     folders, files = listing.children(folder)
+    if "config.json" in files and "images" in folders:  # A workdir: its other folders hold rejects and previews.
+        return storage.join(folder, "images")
     filled = []
     for name in folders:
         if listing.has_pictures(storage.join(folder, name)):

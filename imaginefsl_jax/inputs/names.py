@@ -1,5 +1,6 @@
 """Turns class labels into the words that prompts use, by rule or from a user's file."""
 
+import itertools
 import logging
 import os
 import re
@@ -14,6 +15,7 @@ from imaginefsl_jax.inputs.text_files import read_json, read_lines, read_table
 logger = logging.getLogger(__name__)
 
 _WORDNET = re.compile(r"(n\d{8})(?:[-_. ]+(.+))?")
+_TABLE_ROW = re.compile(r"[^\t]*\t|[^ ,;|]*[,;|]")
 _NUMBERED = re.compile(r"(\d+)([-_.) ]+)(\D.*)")
 _GENERIC = "class|classe|clase|klasse|cls|category|categoria|label|lbl|type|kind|group|set|folder|new folder|dir|id"
 _GENERIC += "|cluster|item|object|obj|sample|subject|person|product|sku|species|part|untitled folder"
@@ -58,7 +60,9 @@ def read_names(path: str | os.PathLike, classes: Sequence[str]) -> dict[str, str
     else:
         # In "n01440764 tench, Tinca tinca" the comma belongs to the name, so the file may not be a table.
         listed = read_lines(path)
-        pairs = max(_table_pairs(path), _line_pairs(listed, keys), key=hits)
+        pairs = _line_pairs(listed, keys)
+        if hits(pairs) < len(classes) or any(_TABLE_ROW.match(line) for line in listed):
+            pairs = max(_table_pairs(path, keys), pairs, key=hits)
     names = _match_list(listed, classes)
     # A name in a plain list may itself start with a class, as "7 spot ladybird" does.
     if len(names) < len(classes) or 2 * hits(pairs) >= len(classes):
@@ -73,9 +77,19 @@ def read_names(path: str | os.PathLike, classes: Sequence[str]) -> dict[str, str
     return {label: _spaced(name) for label, name in names.items()}
 
 
-def _table_pairs(path: str | os.PathLike) -> list[tuple[str, str]]:
-    rows = [[cell for cell in row.cells if cell] for row in read_table(path)]
-    return [(cells[0], ", ".join(cells[1:])) for cells in rows if len(cells) > 1]
+def _table_pairs(path: str | os.PathLike, keys: set[str]) -> list[tuple[str, str]]:
+    """The column that holds the classes, with the other column or else the one whose heading says "name"."""
+    rows = [row.cells for row in read_table(path) if sum(map(bool, row.cells)) > 1]
+    columns = [column for column in itertools.zip_longest(*rows, fillvalue="") if any(column)]
+    labels = max(columns, key=lambda column: len(keys & set(map(name_key, column))), default=())
+    if not keys & set(map(name_key, labels)):
+        return []
+    others = [column for column in columns if column is not labels]
+    if len(others) > 1:
+        others = [column for column in others if "name" in column[0].lower()]
+    if len(others) != 1:
+        raise UserError(f'{path} has more than two columns. Head one "name", and put quotes around names with commas.')
+    return [(label, name) for label, name in zip(labels, others[0], strict=True) if name]
 
 
 def _line_pairs(lines: Sequence[str], keys: set[str]) -> list[tuple[str, str]]:
@@ -113,7 +127,7 @@ def _match_list(listed: Sequence[str], classes: Sequence[str]) -> dict[str, str]
     for first in (0, 1):
         if set(keys) == {str(first + offset) for offset in range(len(listed))}:
             return {label: listed[int(key) - first] for label, key in zip(classes, keys, strict=True)}
-    spelled = {name_key(name): name for name in listed}
+    spelled = dict(zip(map(name_key, listed), readable_names(listed), strict=True))
     return {label: spelled[key] for label, key in zip(classes, keys, strict=True) if key in spelled}
 
 

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 # Headings as `name_key` gives them, the likeliest first.
 _PATH = ("path", "paths", "filepath", "filepaths", "imagepath", "imgpath", "filename", "filenames", "file", "image")
 _PATH_BY_ID = ("imagename", "imagefile", "img", "picture", "photo", "imageid", "id")
-_LABEL = ("label", "labels", "classname", "labelname", "class", "category", "species", "breed", "target", "tag")
+_LABEL = ("classname", "labelname", "label", "labels", "class", "category", "species", "breed", "target", "tag")
 _SPLIT = ("split", "subset", "set", "dataset", "partition")
 _NO_LABEL = ("", "n/a", "#n/a", "nan", "null")
 

@@ -104,6 +104,13 @@ def test_a_base_set_of_views_with_one_missing(write_pictures, said):
     assert "1 of 2 captions" in said[0]
 
 
+def test_a_workdir_gives_its_images_and_not_its_rejects(write_pictures):
+    root = write_pictures("images/view1/AC_DC-1f/0.jpg", "rejected/view1/AC_DC-1f/1.jpg", "sheets/a.jpg")
+    (root / "config.json").write_text("{}")
+    (root / "images/classnames.txt").write_text("AC_DC-1f\tAC/DC\n")
+    assert open_images(root).with_classes(["Abba", "AC/DC"]).labels.tolist() == [1]
+
+
 def test_a_base_set_needs_no_labels(write_pictures):
     images = open_images(write_pictures("a.png", "b.png"))
     assert (images.labels.tolist(), images.classes) == ([-1, -1], ())

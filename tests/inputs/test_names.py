@@ -32,6 +32,8 @@ def test_readable_names(labels, names):
     [
         ("n.csv", "class,name\nclass_b,wren\nClass A,barn_owl"),
         ("n.csv", "My birds;\n;\nclass_a;barn owl\nclass_b;wren;\nclass_z;kite"),
+        ("n.csv", "notes,Name,folder\nok,barn owl,class_a\n,wren,class_b"),
+        ("n.tsv", 'class_a\t"barn owl"\nclass_b\twren'),
         ("n.txt", "class_a barn owl\nclass_b\twren"),
         ("n.txt", "class a: barn owl\nclass_b = wren"),
         ("n.json", '{"class_b": "wren", "class_a": "barn owl"}'),
@@ -52,7 +54,12 @@ def test_a_plain_list_names_numbered_classes_by_number(tmp_path, first):
 
 @pytest.mark.parametrize(
     "text, message",
-    [("owl\nwren", "none of the classes"), ("a,owl\nbb,wren", "bb but not b"), ("a,owl\nb,wren\na,kite", "two names")],
+    [
+        ("owl\nwren", "none of the classes"),
+        ("a,owl,1\nb,wren,2", "more than two columns"),
+        ("a,owl\nbb,wren", "bb but not b"),
+        ("a,owl\nb,wren\na,kite", "two names"),
+    ],
 )
 def test_ambiguous_names_files(tmp_path, text, message):
     (tmp_path / "n.txt").write_text(text)
