@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import os
+from typing import Any
 
 from etils import epath
 
@@ -9,6 +11,7 @@ from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.files import write_atomic
 from imaginefsl_jax.fractals.categories import Categories
 from imaginefsl_jax.fractals.parameter_files import checked_system, csv_files, read_csv_categories
+from imaginefsl_jax.inputs.listing import has_pictures
 from imaginefsl_jax.inputs.text_files import read_json
 
 FILE_NAME = "manifest.json"
@@ -41,7 +44,7 @@ def write_manifest(path: epath.Path, manifest: Manifest) -> None:
 
 def read_manifest(path: epath.Path) -> Manifest:
     content = read_json(path)
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
+    if not _is_manifest(content):
         raise UserError(f"{path} is not a manifest of fractal categories. Give one that ofdb_generate wrote.")
     if content.get("version") != VERSION:
         raise UserError(
@@ -60,12 +63,11 @@ def read_manifest(path: epath.Path) -> Manifest:
 def holds_categories(path: epath.PathLike) -> bool:
     """Whether `read_categories` is the reader for this path, as opposed to a reader of images."""
     location = epath.Path(path)
-    if not location.is_dir():
-        return location.suffix.lower() in (".json", ".csv")
-    if (location / FILE_NAME).exists():
-        content = read_json(location / FILE_NAME)
-        return isinstance(content, dict) and content.get("format") == FORMAT
-    return bool(csv_files(location)) and not any(child.is_dir() for child in location.iterdir())
+    manifest = location / FILE_NAME if location.is_dir() else location
+    if manifest.suffix.lower() == ".json" and manifest.exists():
+        return _is_manifest(read_json(manifest))
+    # CSV files that lie among pictures are tables of labels.
+    return location.is_dir() and bool(csv_files(location)) and not has_pictures(os.fspath(location))
 
 
 def read_categories(path: epath.PathLike, seed: int = 0) -> Categories:
@@ -91,3 +93,7 @@ def read_categories(path: epath.PathLike, seed: int = 0) -> Categories:
     if not manifest.complete:
         raise UserError(f"{location} is from an unfinished search. Run its ofdb_generate command again to finish it.")
     return manifest.categories
+
+
+def _is_manifest(content: Any) -> bool:
+    return isinstance(content, dict) and content.get("format") == FORMAT

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from PIL import Image
 
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.fractals.manifest import Manifest, holds_categories, read_categories, write_manifest
@@ -35,10 +36,11 @@ def test_an_unusable_manifest_is_refused(tmp_path, found, change, message):
 
 
 def test_a_folder_of_images_is_not_taken_for_parameters(tmp_path):
-    (tmp_path / "00000").mkdir()
+    Image.new("L", (8, 8)).save(tmp_path / "a.png")
     with pytest.raises(UserError, match="neither"):
         read_categories(tmp_path)
     (tmp_path / "labels.csv").write_text("a.png,cat\n")
-    assert not holds_categories(tmp_path)
+    (tmp_path / "split.json").write_text('{"train": []}')
+    assert not any(holds_categories(tmp_path / name) for name in ("", "labels.csv", "split.json", "absent"))
     with pytest.raises(UserError, match="does not exist"):
         read_categories(tmp_path / "absent")

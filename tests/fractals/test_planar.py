@@ -23,7 +23,10 @@ def test_pictures_look_like_the_authors(golden, golden_folder, index):
     assert set(np.unique(picture)) == {0, 127}
     assert picture.mean() == pytest.approx(expected.mean(), rel=0.1)
     np.testing.assert_allclose(Image.fromarray(picture).getbbox(), Image.fromarray(expected).getbbox(), atol=1)
-    assert np.corrcoef(outline(picture), outline(expected))[0, 1] > 0.95
+    # It is as close to the authors' picture as another rendering of our own is.
+    again = pictures(golden[0].select([index]), rendering=1)[0, 0]
+    _, to_authors, to_own = np.corrcoef([outline(picture), outline(expected), outline(again)])[0]
+    assert to_authors > max(0.9, to_own - 0.015)
     assert np.corrcoef(outline(picture[::-1]), outline(expected))[0, 1] < 0.8
 
 

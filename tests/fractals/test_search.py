@@ -14,8 +14,8 @@ def test_fill_rates_agree_with_the_authors_within_sampling_noise(golden):
     # The constant is for walks that overflow float32 but not the authors' float64; they fill almost nothing.
     assert np.all(np.abs(expected - rates.mean(axis=0)) <= 4 * rates.std(axis=0) + 0.002)
     assert abs(np.mean(expected - rates)) < 0.002
-    # Candidate 53 lies within noise of the threshold, so single walks differ on it.
-    assert list(np.flatnonzero(np.median(rates, axis=0) >= 0.2)) == [23, 28]
+    assert list(np.flatnonzero(rates.min(axis=0) >= 0.2)) == [23, 28]
+    # Candidate 53 fills 0.19 with a deviation of 0.012, so some walks accept it too.
     assert all({23, 28} <= set(search.passing(categories.systems, 2, seed)) <= {23, 28, 53} for seed in range(5))
 
 

@@ -47,6 +47,20 @@ def test_the_written_set_opens_as_the_pictures_of_its_manifest(tmp_path, dimensi
     np.testing.assert_allclose(tiles, [*pictures(categories)[:, 0].mean(axis=(1, 2)), 0], atol=0.5)
 
 
+def test_the_authors_3d_download_opens_with_twelve_pictures_a_category(tmp_path):
+    for name, views in zip(("000000", "000001"), pictures(search.find_categories(2, 3)), strict=True):
+        for folder in ("3DIFS_params", f"3Dmodels/{name}", f"image/{name}"):
+            (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"3DIFS_params/{name}.csv").write_text(",".join(["1"] * 13))
+        (tmp_path / f"3Dmodels/{name}/{name}_0000.ply").write_text("ply")
+        for index, view in enumerate(views):
+            Image.fromarray(view).convert("RGB").save(tmp_path / f"image/{name}/{name}_00000_{index:03d}.png")
+    for root in (tmp_path, tmp_path / "image"):
+        images = open_images(root)
+        assert images.classes == ("000000", "000001")
+        assert list(images.counts() * images.num_views) == [12, 12]
+
+
 @pytest.mark.parametrize(("dimensions", "writes"), [(2, 3), (3, 30)])
 def test_an_interrupted_run_continues_to_the_same_files(tmp_path, monkeypatch, dimensions, writes):
     generate(tmp_path / "whole", dimensions=dimensions)
