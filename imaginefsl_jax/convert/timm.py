@@ -1,0 +1,137 @@
+"""timm's names for the ViT, gMLP and ResNet. The OFDB authors' checkpoints use them."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from imaginefsl_jax.convert import table
+from imaginefsl_jax.convert.table import ONE_ROW, PATCH_CONVOLUTION, Layout, Rule, linear, nest, norm
+from imaginefsl_jax.convert.torch_files import read_torch, write_torch
+from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.model_store import StoredModel
+from imaginefsl_jax.models import networks
+from imaginefsl_jax.models.architecture import HEAD_WIDTH, Architecture
+from imaginefsl_jax.weights import Arrays
+
+_CONVOLUTION = Layout(lambda x: x.transpose(2, 3, 1, 0), lambda x: x.transpose(3, 2, 0, 1))
+# PyTorch counts batches for a mode of batch norm that timm does not use.
+_COUNTER = "num_batches_tracked"
+
+
+def _patches(theirs: str) -> list[Rule]:
+    return [Rule("patches.kernel", f"{theirs}.weight", PATCH_CONVOLUTION), Rule("patches.bias", f"{theirs}.bias")]
+
+
+def _conv_norm(ours: str, convolution: str, batch_norm: str) -> list[Rule]:
+    return [
+        Rule(f"{ours}.kernel", f"{convolution}.weight", _CONVOLUTION),
+        *norm(ours, batch_norm),
+        Rule(f"{ours}.mean", f"{batch_norm}.running_mean"),
+        Rule(f"{ours}.variance", f"{batch_norm}.running_var"),
+    ]
+
+
+_VIT_BLOCK = [
+    *norm("mixer_norm", "norm1"),
+    *linear("mixer.qkv", "attn.qkv"),
+    *linear("mixer.out", "attn.proj"),
+    *norm("mlp_norm", "norm2"),
+    *linear("mlp.up", "mlp.fc1"),
+    *linear("mlp.down", "mlp.fc2"),
+]
+_GMLP_BLOCK = [
+    *norm("mixer_norm", "norm"),
+    *linear("mixer.up", "mlp_channels.fc1"),
+    *norm("mixer.gate_norm", "mlp_channels.gate.norm"),
+    *linear("mixer.gate", "mlp_channels.gate.proj"),
+    *linear("mixer.down", "mlp_channels.fc2"),
+]
+_BOTTLENECK = [
+    *_conv_norm("narrow", "conv1", "bn1"),
+    *_conv_norm("spatial", "conv2", "bn2"),
+    *_conv_norm("widen", "conv3", "bn3"),
+    *_conv_norm("shortcut", "downsample.0", "downsample.1"),
+]
+_STAGES = 4
+# Shapes do not show a ViT's heads. They are 64 wide in ViT-Ti, S, B and L.
+_STANDARD_WIDTHS = (192, 384, 768, 1024)
+RULES = {
+    "vit": [
+        *_patches("patch_embed.proj"),
+        Rule("class_token", "cls_token", ONE_ROW),
+        Rule("positions", "pos_embed", ONE_ROW),
+        *nest("stack.blocks.#.", "blocks.#.", _VIT_BLOCK),
+        *norm("norm", "norm"),
+        *linear("head", "head"),
+    ],
+    "gmlp": [
+        *_patches("stem.proj"),
+        *nest("stack.blocks.#.", "blocks.#.", _GMLP_BLOCK),
+        *norm("norm", "norm"),
+        *linear("head", "head"),
+    ],
+    "resnet": [
+        *_conv_norm("stem", "conv1", "bn1"),
+        *(rule for n in range(_STAGES) for rule in nest(f"stages.{n}.#.", f"layer{n + 1}.#.", _BOTTLENECK)),
+        *linear("head", "fc"),
+    ],
+}
+
+
+def to_state_dict(stored: StoredModel) -> Arrays:
+    state = table.to_theirs(RULES[networks.stored_architecture(stored).family], stored.arrays)
+    norms = [name.removesuffix("running_var") for name in state if name.endswith("running_var")]
+    return state | {name + _COUNTER: np.zeros((), np.int64) for name in norms}
+
+
+def write_timm(path: epath.PathLike, stored: StoredModel) -> None:
+    """Writes a file laid out as the authors' are, with `model.json`'s description beside the weights."""
+    write_torch(path, {"model": to_state_dict(stored), "imaginefsl": stored.spec})
+
+
+def read_timm(path: epath.PathLike) -> StoredModel:
+    """Reads a state dict, alone or under "model" or "state_dict". Classes without names are numbered."""
+    contents = read_torch(path)
+    state = next((contents[key] for key in ("model", "state_dict") if isinstance(contents.get(key), dict)), contents)
+    # DistributedDataParallel puts a prefix before every name.
+    state = {str(name).removeprefix("module."): tensor for name, tensor in state.items()}
+    try:
+        spec = contents.get("imaginefsl") or _describe(state)
+        arrays = table.to_ours(RULES[spec["architecture"]["family"]], state, exempt=[rf".*\.{_COUNTER}"])
+        stored = StoredModel(networks.KIND, spec, arrays)
+        networks.restore(stored)  # Checks every name and shape.
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise UserError(
+            f"{path} is not a ViT, gMLP or bottleneck ResNet with timm's names: {cause}. "
+            "Give an OFDB checkpoint, or the workdir of ofdb_pretrain."
+        ) from error
+    return stored
+
+
+def _describe(state: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    architecture = _architecture(state)
+    head = state["fc.bias" if architecture.family == "resnet" else "head.bias"]
+    return networks.describe(architecture, [str(number) for number in range(len(head))])
+
+
+def _architecture(state: Mapping[str, np.ndarray]) -> Architecture:
+    def depth(prefix: str) -> int:
+        return len({found[1] for name in state if (found := re.match(rf"{prefix}\.(\d+)\.", name))})
+
+    if "conv1.weight" in state:
+        depths = tuple(depth(f"layer{n + 1}") for n in range(_STAGES))
+        return Architecture("resnet", len(state["layer1.0.conv1.weight"]), depths)
+    if "stem.proj.weight" in state:
+        width, _, patch, _ = state["stem.proj.weight"].shape
+        grid = math.isqrt(len(state["blocks.0.mlp_channels.gate.proj.bias"]))
+        return Architecture("gmlp", width, (depth("blocks"),), patch, image_size=grid * patch)
+    width, _, patch, _ = state["patch_embed.proj.weight"].shape
+    grid = math.isqrt(state["pos_embed"].shape[1] - 1)
+    if width not in _STANDARD_WIDTHS:
+        raise ValueError(f"the file does not say how many heads a ViT of width {width} has")
+    return Architecture("vit", width, (depth("blocks"),), patch, width // HEAD_WIDTH, grid * patch)
