@@ -1,7 +1,4 @@
-"""One page that shows how a class came out.
-
-It is a self-contained web page and not a picture file, which a reader of the workdir would take for a training image.
-"""
+"""A self-contained web page that shows how a class came out, with its name in any script and each caption."""
 
 import base64
 import html

@@ -41,9 +41,10 @@ def ingredients(factors: Mapping[str, str]) -> str:
 def example_prompt(concept: str, factors: Mapping[str, str]) -> str:
     """Asks the strong model for one exemplary caption."""
     return (
-        f"Write one caption from which a text-to-image model will make an ordinary, realistic photo of {concept}.\n"
-        f"Work in each of these: {ingredients(factors)}.\n"
-        "Name the subject. Use plain, concrete words, 35 at most, in one sentence. Answer with the caption alone."
+        f"A text-to-image model is to make an ordinary, realistic photo of {concept} from these ingredients.\n\n"
+        f"{ingredients(factors)}\n\n"
+        f"Describe that photo of {concept} in one sentence that works in every ingredient. "
+        "Use plain, concrete words, 35 at most. Answer with the sentence alone."
     )
 
 

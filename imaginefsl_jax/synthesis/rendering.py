@@ -17,8 +17,7 @@ from imaginefsl_jax.synthesis.backends import Backend, Request
 from imaginefsl_jax.synthesis.concepts import Concept
 from imaginefsl_jax.synthesis.draws import digest, seed_for
 
-# Readers of data sets pass over hidden folders, so the whole workdir reads as the kept images alone.
-KEPT, SET_ASIDE, OUTDATED = "images", ".set_aside", ".outdated"
+KEPT, SET_ASIDE, OUTDATED = "images", "set_aside", "outdated"
 _OUR_FILE = re.compile(r"[0-9a-f]{16}\.jpg")
 
 

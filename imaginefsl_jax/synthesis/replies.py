@@ -34,11 +34,15 @@ class Reply:
     cut_off: bool = False
 
 
+def gist(phrase: str) -> str:
+    """What a phrase shares with its repeats: all but case and a final full stop."""
+    return phrase.casefold().rstrip(".")
+
+
 def distinct(phrases: Iterable[str]) -> list[str]:
-    """The phrases without repeats, ignoring case and a final full stop."""
     first: dict[str, str] = {}
     for phrase in phrases:
-        first.setdefault(phrase.casefold().rstrip("."), phrase)
+        first.setdefault(gist(phrase), phrase)
     return list(first.values())
 
 

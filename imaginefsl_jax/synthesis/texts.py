@@ -14,7 +14,7 @@ from imaginefsl_jax.synthesis.asking import Asker, Question
 from imaginefsl_jax.synthesis.concepts import Concept
 from imaginefsl_jax.synthesis.draws import choose, digest
 from imaginefsl_jax.synthesis.recipes import CLASS_FACTORS, CLASS_LISTS, PHOTO_PATTERNS, Recipe
-from imaginefsl_jax.synthesis.replies import Reply, distinct, parse_caption, parse_list, parse_sentences
+from imaginefsl_jax.synthesis.replies import Reply, distinct, gist, parse_caption, parse_list, parse_sentences
 from imaginefsl_jax.synthesis.stage_files import Lists, StageFile
 
 TEXT_STAGES = ("factors", "examples", "captions")
@@ -153,7 +153,7 @@ class TextStages:
     ) -> list[Question | str]:
         parts: list[Question | str] = []
         # A copy of an example is no new caption.
-        seen = {example.rpartition(prompts.ARROW)[2].casefold() for example in examples}
+        seen = {gist(example.rpartition(prompts.ARROW)[2]) for example in examples}
         for purpose, factors in self._draws(concept, "captions", pattern, pools, self._caption_counts[pattern]):
             if self.small:
                 shown = choose(examples, _EXAMPLES_IN_CONTEXT, purpose)
@@ -174,9 +174,9 @@ class TextStages:
     ) -> Question:
         def read(reply: Reply) -> list[str] | None:
             caption = parse_caption(reply, concept.name, factors.values())
-            if caption is None or caption.casefold() in seen:
+            if caption is None or gist(caption) in seen:
                 return None
-            seen.add(caption.casefold())
+            seen.add(gist(caption))
             return [prefix + caption]
 
         return Question(prompt, purpose, self._replies(concept), read, [f"{prefix}<caption>"])

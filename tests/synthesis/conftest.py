@@ -85,7 +85,10 @@ def small_job(server, names_file):
     counts = {"attributes": 4, "backgrounds": 4, "descriptions": 2, "examples": 3}
     models = {"llm": "strong", "caption_llm": "small", "images": "painter"}
     return {
-        **{"classes": str(names_file), "until": "images", "captions": 4, "views": 2},
+        "classes": str(names_file),
+        "until": "images",
+        "captions": 4,
+        "views": 2,
         **{f"counts.{key}": count for key, count in counts.items()},
         **{f"{key}.model": model for key, model in models.items()},
         **{f"{key}.url": server.url for key in models},

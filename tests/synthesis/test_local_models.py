@@ -34,8 +34,14 @@ def tiny_sd3(tmp_path_factory):
     tokenizer = word_tokenizer(pad_token="<end>", model_max_length=77)
     pipeline = diffusers.StableDiffusion3Pipeline(
         transformer=diffusers.SD3Transformer2DModel(
-            **{"sample_size": 16, "in_channels": 4, "out_channels": 4, "num_layers": 2, "attention_head_dim": 4},
-            **{"num_attention_heads": 2, "joint_attention_dim": 16, "caption_projection_dim": 8},
+            sample_size=16,
+            in_channels=4,
+            out_channels=4,
+            num_layers=2,
+            attention_head_dim=4,
+            num_attention_heads=2,
+            joint_attention_dim=16,
+            caption_projection_dim=8,
             pooled_projection_dim=16,
         ),
         scheduler=diffusers.FlowMatchEulerDiscreteScheduler(),

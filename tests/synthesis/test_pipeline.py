@@ -65,7 +65,7 @@ def test_only_what_is_missing_or_changed_is_made_again(synthesize, server, tmp_p
     edit(tmp_path / "run/descriptions.json", lambda classes: classes.update(heron=["My own words."]))
     synthesize()
     assert [body["prompt"] for body in server.requests] == ["A heron of my own."] * 2
-    assert len(contents(pattern=".outdated/**/*.jpg")) == 2 and len(contents(pattern="images/**/*.jpg")) == 16
+    assert len(contents(pattern="outdated/**/*.jpg")) == 2 and len(contents(pattern="images/**/*.jpg")) == 16
 
     calls(server)
     names_file.write_text("otter\nheron\n")

@@ -42,13 +42,14 @@ def pictures(tmp_path):
 
 
 def set_aside(workdir):
-    return {path.relative_to(workdir / ".set_aside").as_posix() for path in workdir.glob(".set_aside/**/*.jpg")}
+    return {path.relative_to(workdir / "set_aside").as_posix() for path in workdir.glob("set_aside/**/*.jpg")}
 
 
 def test_doubtful_images_are_moved_reported_and_not_read(tmp_path, pictures):
     assert review(epath.Path(tmp_path), RED, pictures, ColourScorer(), RULES) == 83.3
     assert set_aside(tmp_path) == {pictures[1].path, pictures[5].path}
     assert not missing_pictures(epath.Path(tmp_path), "red", pictures)
+    (tmp_path / "config.json").write_text("{}")
     images = open_images(tmp_path)
     assert sorted(images.source.views(record) for record in images.records) == [1, 1, 2]
 
@@ -65,8 +66,8 @@ def test_a_person_s_moves_stand_and_new_rules_apply(tmp_path, pictures):
     for _ in range(2):
         review(workdir, RED, pictures, scorer, RULES)
     assert scorer.calls == 1
-    move(workdir / ".set_aside" / pictures[1].path, workdir / "images" / pictures[1].path)
-    move(workdir / "images" / pictures[2].path, workdir / ".set_aside" / pictures[2].path)
+    move(workdir / "set_aside" / pictures[1].path, workdir / "images" / pictures[1].path)
+    move(workdir / "images" / pictures[2].path, workdir / "set_aside" / pictures[2].path)
     review(workdir, RED, pictures, scorer, RULES)
     assert set_aside(tmp_path) == {pictures[2].path, pictures[5].path}
     review(workdir, RED, pictures, scorer, Rules(odds=4, min_agreement=50, duplicate_similarity=2))
