@@ -5,6 +5,11 @@ import math
 import numpy as np
 from PIL import Image
 
+try:
+    import cykooz_resizer as simd
+except ModuleNotFoundError:  # It is installed only on platforms that it has wheels for.
+    simd = None  # type: ignore[assignment]
+
 ASPECT_RATIOS = (3 / 4, 4 / 3)
 _ATTEMPTS = 10
 _LONGEST_WHOLE_RESIZE = 64  # times the shorter side
@@ -28,8 +33,16 @@ def center_crop(image: Image.Image, size: int, resize: int | None = None) -> np.
 
 def random_crop(image: Image.Image, size: int, area: tuple[float, float], rng: np.random.Generator) -> np.ndarray:
     """torchvision's RandomResizedCrop with bicubic resampling; `area` is the range of the share that is kept."""
-    box = random_box(image.width, image.height, area, rng)
-    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, box=box))
+    crop = image.crop(random_box(image.width, image.height, area, rng))
+    if simd is None:
+        return np.asarray(crop.resize((size, size), Image.Resampling.BICUBIC))
+    # Pillow's antialiased bicubic kernel at a quarter of the cost. It rounds differently, so evaluation, which has to
+    # match other libraries exactly, stays with Pillow.
+    rgb = simd.PixelType.U8x3
+    resized = simd.ImageData(size, size, rgb)
+    bicubic = simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType.catmull_rom))
+    simd.Resizer().resize(simd.ImageData(crop.width, crop.height, rgb, crop.tobytes()), resized, bicubic)
+    return np.frombuffer(resized.get_buffer(), np.uint8).reshape(size, size, 3)
 
 
 def random_box(

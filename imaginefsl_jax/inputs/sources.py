@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from imaginefsl_jax.image_set import Source
+from imaginefsl_jax.image_set import ImageSet, Source
 from imaginefsl_jax.inputs import storage
 from imaginefsl_jax.inputs.pictures import Picture, read_encoded, read_picture
 
@@ -67,6 +67,31 @@ class ItemSource(Source):
             with self._lock:  # It may not be loaded yet, and may be in the list twice.
                 return read_picture(item, name=self.names[record])
         return read_picture(item, name=self.names[record])
+
+
+class _SeparateViews(Source):
+    def __init__(self, source: Source, pairs: Sequence[tuple[int, int]]):
+        self.source, self.pairs = source, pairs
+
+    def name(self, record: int, view: int) -> str:
+        return self.source.name(*self.pairs[record])
+
+    def image(self, record: int, view: int) -> Image.Image:
+        return self.source.image(*self.pairs[record])
+
+    def reduced(self, record: int, view: int, min_side: int) -> Image.Image:
+        return self.source.reduced(*self.pairs[record], min_side)
+
+
+def separate_views(images: ImageSet) -> ImageSet:
+    """Every view as an image of its own, for methods that make one pass and would see only the first."""
+    if images.num_views == 1:
+        return images
+    records = images.records.tolist()
+    rows = [(row, view) for row, record in enumerate(records) for view in range(images.source.views(record))]
+    source = _SeparateViews(images.source, [(records[row], view) for row, view in rows])
+    ids = [f"{images.ids[row]} (view {view + 1})" for row, view in rows]
+    return ImageSet.from_source(source, images.labels[[row for row, _ in rows]], images.classes, images.names, ids)
 
 
 def _file_size(path: str) -> int:

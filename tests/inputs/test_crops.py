@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from imaginefsl_jax.inputs import crops
 from imaginefsl_jax.inputs.crops import center_crop, random_box, random_crop
 
 
@@ -38,6 +39,17 @@ def test_boxes_are_distributed_as_torchvisions(transforms, width, height):
     sides = ours[:, 2:] - ours[:, :2]
     for one, other in zip((*ours.T, sides[:, 0] / sides[:, 1]), (left, top, left + w, top + h, w / h), strict=True):
         assert ks_2samp(one, other, method="asymp").pvalue > 0.001
+
+
+@pytest.mark.parametrize("side", [12, 32, 50, 300])
+@pytest.mark.parametrize("resizer", [crops.simd, None], ids=["default", "pillow"])
+def test_random_crop_is_pillows_bicubic_but_for_rounding(side, resizer, monkeypatch):
+    monkeypatch.setattr(crops, "simd", resizer)
+    # Mid-range values: where the kernel overshoots, the two clip in a different order.
+    image = noise(side, side).point(lambda value: 64 + value // 2)
+    box = random_box(side, side, (0.32, 1), np.random.default_rng(side))
+    expected = np.asarray(image.crop(box).resize((32, 32), Image.Resampling.BICUBIC), int)
+    assert np.abs(random_crop(image, 32, (0.32, 1), np.random.default_rng(side)) - expected).max() <= 2
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 200_000), (200_000, 2)])

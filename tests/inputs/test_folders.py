@@ -5,6 +5,7 @@ import pytest
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.inputs import labelling
 from imaginefsl_jax.inputs.datasets import open_dataset, open_images
+from imaginefsl_jax.inputs.sources import separate_views
 
 
 def labelled(images):
@@ -102,6 +103,9 @@ def test_a_base_set_of_views_with_one_missing(write_pictures, said):
     assert [images.source.views(record) for record in images.records] == [3, 2]
     assert images.source.name(0, 2).endswith("view10/cat/0.jpg")
     assert "1 of 2 captions" in said[0]
+    separate = separate_views(images)
+    assert separate.labels.tolist() == [0, 0, 0, 1, 1]
+    assert separate.image(4).tobytes() == images.image(1, 1).tobytes()
 
 
 def test_a_workdir_gives_its_images_and_not_its_rejects(write_pictures):
