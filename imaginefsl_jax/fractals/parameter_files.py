@@ -57,6 +57,9 @@ def _read_rows(path: epath.Path) -> list[list[float]]:
         numbers = [_number(cell) for cell in cells]
         bad = [cell for cell, number in zip(cells, numbers, strict=True) if not math.isfinite(number)]
         if not rows and 2 * len(bad) >= len(cells):
+            letters = [cell.lower() for cell in cells if len(cell) == 1 and cell.isalpha()]
+            if letters != sorted(letters):
+                raise UserError(f"{path} has the columns {' '.join(letters)}. Put them in alphabetical order.")
             continue
         if bad:
             raise UserError(f"{path}, line {line}: {bad[0]!r} is not a number. Correct or remove that row.")

@@ -40,6 +40,7 @@ def test_a_spreadsheets_copy_reads_the_same(tmp_path, text):
     ("text", "message"),
     [
         ("", "holds 0 maps"),
+        ("a,b,e,c,d,f,p\n" + CLEAN, "columns a b e c d f p"),
         (CLEAN * 20, "holds 40 maps"),
         (CLEAN.replace("0.1", "nan"), "line 2: 'nan'"),
         (CLEAN.replace("-0.25", "O.25"), "line 1: 'O.25'"),
