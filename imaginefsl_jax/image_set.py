@@ -240,7 +240,7 @@ def match_classes(
         for position, key in enumerate(theirs):
             if key and position not in taken:
                 free.setdefault(key, []).append(position)
-        for label in np.flatnonzero(mapping == UNLABELLED):
+        for label in np.flatnonzero(mapping == UNLABELLED).tolist():
             candidates = free.pop(ours[label], [])
             if len(candidates) > 1:
                 options = " or ".join(repr(target_classes[position]) for position in candidates)

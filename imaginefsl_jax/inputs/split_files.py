@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.image_set import ImageSet
@@ -60,7 +61,7 @@ def read_aircraft(folder: str) -> dict[str, ImageSet]:
     return splits
 
 
-def _checked_entries(path: str, split: str, rows: object) -> list[tuple[str, int, str]]:
+def _checked_entries(path: str, split: str, rows: Any) -> list[tuple[str, int, str]]:
     entries = []
     for row in rows if isinstance(rows, list) else [rows]:
         try:
