@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax.typing import ArrayLike
 
 
 def map_examples(function: Callable[..., jax.Array], *batches: Any) -> jax.Array:
@@ -17,6 +18,6 @@ def map_examples(function: Callable[..., jax.Array], *batches: Any) -> jax.Array
     return jax.vmap(function)(*batches)
 
 
-def when(condition: jax.Array, function: Callable[[jax.Array], jax.Array], image: jax.Array) -> jax.Array:
+def when(condition: ArrayLike, function: Callable[[jax.Array], jax.Array], image: jax.Array) -> jax.Array:
     """Returns `function(image)` if `condition` holds, else `image`."""
     return jax.lax.cond(condition, function, lambda unchanged: unchanged, image)

@@ -71,7 +71,7 @@ def fractal_examples(categories: Categories, *, dots: bool, batch_size: int, see
         source = PointClouds(drawing.point_clouds(categories))
     else:
         pixels = drawing.dot_images(categories) if dots else drawing.pictures(categories)[:, 0]
-        source = Pictures(pixels[..., None], np.tile(np.int32(pixels.shape[1:]), (len(pixels), 1)))
+        source = Pictures(pixels[..., None], np.full((len(pixels), 2), pixels.shape[1:], np.int32))
     labels = np.arange(len(categories), dtype=np.int32)
     return Examples(source, _index_batches(labels, batch_size, seed), categories.names)
 

@@ -9,7 +9,6 @@ import optax
 
 from imaginefsl_jax.augment import mixing
 from imaginefsl_jax.augment.deit import DeitRecipe, deit
-from imaginefsl_jax.layers.noise import fold
 from imaginefsl_jax.methods.examples import Source
 from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models import networks
@@ -58,10 +57,12 @@ class Supervised(Method):
         self.warmup_steps = Frozen(jnp.int32(optimisation.warmup_steps))
 
     def augment(self, batch: Batch, key: jax.Array) -> Batch:
-        images = deit(batch["keys"], *self.source(batch, fold(batch["keys"], 0)), self.recipe)
+        source_key, mix_key = jax.random.split(key)
+        pictures, extents = self.source(batch, jax.random.split(source_key, len(batch["label"])))
+        images = deit(batch["keys"], pictures, extents, self.recipe)
         targets = mixing.smoothed_targets(batch["label"], len(self.classes), self.targets.smoothing)
         if self.targets.mixup or self.targets.cutmix:
-            drawn = mixing.draw_mix(key, self.recipe.size, self.targets.mixup, self.targets.cutmix)
+            drawn = mixing.draw_mix(mix_key, self.recipe.size, self.targets.mixup, self.targets.cutmix)
             images, targets = mixing.mix(images, targets, drawn)
         return {"image": images, "target": targets}
 
