@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from imaginefsl_jax.config import config_file, config_names, flatten, load_config
+from imaginefsl_jax.config import config_file, config_names, load_config, user_settings
 from imaginefsl_jax.errors import UserError
 
 _USAGE = "imaginefsl --config=NAME [--workdir=DIR] [--config.KEY=VALUE ...]"
@@ -72,7 +72,7 @@ def _help() -> str:
 
 
 def _job_help(name: str) -> str:
-    lines = [f"  --config.{key}={value!r}" for key, value in flatten(load_config(name)).items() if key != "job"]
+    lines = [f"  --config.{key}={value!r}" for key, value in user_settings(load_config(name)).items()]
     return "\n".join([_docstring(name), "", "Settings and their defaults (None is worked out by the job):", *lines])
 
 

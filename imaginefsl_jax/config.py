@@ -1,6 +1,7 @@
 """Settings: how a config file builds them, and how users' overrides are checked against them."""
 
 import ast
+import math
 import os
 import runpy
 from collections.abc import Mapping
@@ -15,13 +16,19 @@ from imaginefsl_jax.resources import CONFIGS
 
 DEFAULT_CLIP = "timm/vit_base_patch16_clip_224.openai"
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-# These keys mean the same in every job that has them.
-_AT_LEAST = {"seed": 0, "steps": 1, "batch_size": 1, "chunk_size": 1, "checkpoint_every": 1, "log_every": 1}
+# Keys that mean the same in every job that has them, with their lowest and highest values.
+_RANGES: dict[str, tuple[float, float]] = {
+    "seed": (0, 2**30),
+    **dict.fromkeys(("steps", "epochs", "batch_size", "chunk_size", "checkpoint_every", "log_every"), (1, 2**31 - 1)),
+    **dict.fromkeys(("data.shots", "data.val_shots", "learning_rate", "weight_decay"), (0, math.inf)),
+    "real_weight": (0, 1),
+    "smallest_crop": (0.001, 1),
+}
 
 
 def settings(job: str, **keys: Any) -> ConfigDict:
     """The config of `job`, which `workflows/<job>.py` runs."""
-    return ConfigDict({"job": job, "seed": 0, **keys})
+    return ConfigDict({"job": job, "name": job, "seed": 0, **keys})
 
 
 def automatic(kind: type) -> Any:
@@ -37,6 +44,43 @@ def loop_settings(checkpoint_every: int, log_every: int = 10) -> dict[str, Any]:
         "checkpoint_every": checkpoint_every,
         "log_every": log_every,
     }
+
+
+def few_shot_settings(method: str, **keys: Any) -> ConfigDict:
+    """The config of a few-shot method: what all of them take, and its own keys."""
+    data = {
+        "root": "",
+        "shots": automatic(int),
+        "val_shots": automatic(int),
+        "synthetic": "",
+        "names": "",
+        "templates": "",
+        "descriptions": "",
+        "targets": (),
+    }
+    common = {"method": method, "data": data, "clip": DEFAULT_CLIP, "precision": "auto", "base_to_new": False}
+    return settings("few_shot", **common | keys)
+
+
+def training_settings(learning_rate: float, epochs: int, search: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of a few-shot method that trains. `search` lists the values to try for some of them."""
+    return loop_settings(checkpoint_every=200) | {
+        "pretrained": "",
+        "steps": automatic(int),
+        "epochs": epochs,
+        "batch_size": automatic(int),
+        "learning_rate": learning_rate,
+        "weight_decay": 1e-4,
+        "real_weight": 0.8,
+        "augment": True,
+        "smallest_crop": 0.08,
+        "search": {"enabled": False, "exhaustive": True, **search},
+    }
+
+
+def adapter_settings() -> dict[str, Any]:
+    """Unset, these follow the pretrained adapter or else the paper."""
+    return {"depth": automatic(int), "pooling": ""}
 
 
 def config_names() -> list[str]:
@@ -58,11 +102,13 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config
     get_config = runpy.run_path(str(path)).get("get_config")
     if get_config is None:
         raise UserError(f"{path} is not a config: it must define get_config(). Start from a file in configs/.")
-    return override(get_config(), overrides or {})
+    config = get_config()
+    config.name = path.stem
+    return override(config, overrides or {})
 
 
 def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
-    known = flatten(config)
+    known = user_settings(config)
     for key, value in overrides.items():
         check_choice("setting", key, known)
         *groups, leaf = key.split(".")
@@ -71,9 +117,17 @@ def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
             group[leaf] = _convert(value, group.get_type(leaf), known[key])
         except (TypeError, ValueError, SyntaxError, KeyError) as error:
             raise UserError(f"{key} must be {_describe(group.get_type(leaf))}, not {value!r}.") from error
-        if key in _AT_LEAST and group[leaf] is not None and group[leaf] < _AT_LEAST[key]:
-            raise UserError(f"{key} must be at least {_AT_LEAST[key]}, not {value}.")
+        if key in _RANGES and isinstance(number := group[leaf], int | float):
+            lowest, highest = _RANGES[key]
+            if not lowest <= number <= highest:
+                bound = f"at most {highest}" if number > highest else f"at least {lowest}"
+                raise UserError(f"{key} must be {bound}, not {value}.")
     return config
+
+
+def user_settings(config: ConfigDict) -> dict[str, Any]:
+    """The settings that users may change, by dotted key."""
+    return {key: value for key, value in flatten(config).items() if key not in ("job", "name")}
 
 
 def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> dict[str, Any]:

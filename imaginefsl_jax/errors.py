@@ -24,7 +24,8 @@ def check_choice(what: str, value: str, choices: Collection[str]) -> None:
     """Refuses a value that is not among the choices, suggesting the nearest."""
     if value in choices:
         return
-    nearest = [choice for choice in choices if choice.endswith(f".{value}")]
-    nearest = nearest or difflib.get_close_matches(value, list(choices), n=1)
-    hint = f" Did you mean {nearest[0]}?" if nearest else ""
+    # A dotted choice is also found by its last part: `shot` suggests `data.shots`.
+    spellings = {choice.rpartition(".")[2]: choice for choice in choices} | {choice: choice for choice in choices}
+    nearest = difflib.get_close_matches(value, list(spellings), n=1)
+    hint = f" Did you mean {spellings[nearest[0]]}?" if nearest else ""
     raise UserError(f"Unknown {what} {value!r}.{hint} The choices are: {', '.join(sorted(choices))}.")

@@ -28,8 +28,7 @@ def _text_embedding(tower: TextTower, ids: jax.Array) -> jax.Array:
 
 
 def embed_images(clip: Clip, images: ImageSet) -> np.ndarray:
-    apply = compiled(_image_embedding, clip.image)
-    return collect_outputs(apply, images, size=clip.config.size, tokens=clip.config.tokens)
+    return collect_outputs(compiled(_image_embedding, clip.image), images, **clip.loading)
 
 
 def embed_texts(clip: Clip, texts: Sequence[str]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The linear layer, its optional low-rank update, and the switch that sets a model's precision."""
+"""The linear layer, and the switch that sets a model's precision."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from imaginefsl_jax.layers.noise import Keys, dropout
+from imaginefsl_jax.layers.noise import Keys
 from imaginefsl_jax.precision import Precision, matmul
 from imaginefsl_jax.weights import Frozen, M, replace
 
@@ -21,18 +21,29 @@ def pytorch_uniform(key: jax.Array, shape: tuple[int, ...], fan_in: int) -> jax.
 
 
 class Linear(nnx.Module):
-    """`x @ kernel + bias`. It starts as PyTorch's does or, given `init`, with that kernel and a zero bias."""
+    """`x @ kernel + bias`. It starts as PyTorch's does or, given `init`, with that kernel and a zero bias.
+
+    An `exact` layer stays in float32, as a classifier should: 16 bits are too few for logits that lie close together.
+    """
 
     def __init__(
-        self, inputs: int, outputs: int, *, bias: bool = True, init: Initializer | None = None, rngs: nnx.Rngs
+        self,
+        inputs: int,
+        outputs: int,
+        *,
+        bias: bool = True,
+        init: Initializer | None = None,
+        exact: bool = False,
+        rngs: nnx.Rngs,
     ) -> None:
         shape = (inputs, outputs)
         self.kernel = nnx.Param(init(rngs.params(), shape) if init else pytorch_uniform(rngs.params(), shape, inputs))
         self.bias: nnx.Param | None = nnx.data(None)
         if bias:
             self.bias = nnx.Param(jnp.zeros(outputs) if init else pytorch_uniform(rngs.params(), (outputs,), inputs))
-        self.lora: Lora | None = nnx.data(None)
+        self.lora: Any = nnx.data(None)
         self.precision = Precision()
+        self.exact = exact
 
     def __call__(self, x: jax.Array, keys: Keys = None) -> jax.Array:
         y = matmul(x, self.kernel[...], self.precision)
@@ -41,35 +52,13 @@ class Linear(nnx.Module):
         return y if self.lora is None else y + self.lora(x, keys, self.precision).astype(y.dtype)
 
 
-class Lora(nnx.Module):
-    """A low-rank update with its own factors for each of `parts` equal slices of the output (q, k and v, say)."""
-
-    def __init__(
-        self, inputs: int, outputs: int, *, parts: int, rank: int, alpha: float, dropout: float, rngs: nnx.Rngs
-    ) -> None:
-        self.down = nnx.Param(pytorch_uniform(rngs.params(), (inputs, parts * rank), inputs))
-        self.up = nnx.Param(jnp.zeros((rank, outputs)))
-        # An array, so that trials that differ in it share one compilation.
-        self.scale = Frozen(jnp.float32(alpha / rank))
-        self.parts, self.dropout = parts, dropout
-
-    def __call__(self, x: jax.Array, keys: Keys, precision: Precision) -> jax.Array:
-        return matmul(matmul(dropout(x, keys, self.dropout), self.down[...], precision), self._spread_up(), precision)
-
-    def update(self) -> jax.Array:
-        """What merging adds to the kernel."""
-        return matmul(self.down[...], self._spread_up(), Precision())
-
-    def _spread_up(self) -> jax.Array:
-        # One block-diagonal product is quicker than a product for each part and a concatenation.
-        return self.scale[...] * jax.scipy.linalg.block_diag(*jnp.split(self.up[...], self.parts, axis=1))
-
-
 def with_precision(module: M, precision: Precision) -> M:
     """A copy of the module that multiplies in `precision`. Frozen kernels are stored in it too."""
     module = replace(module, {})
     child: Any
     for _, child in nnx.iter_modules(module):
+        if getattr(child, "exact", False):
+            continue
         if hasattr(child, "precision"):
             child.precision = precision
         if isinstance(child, Linear) and isinstance(child.kernel, Frozen):

@@ -29,7 +29,7 @@ from imaginefsl_jax.precision import Precision, choose_precision
 from imaginefsl_jax.weights import Arrays, Frozen, M
 
 # Fingerprints of OpenAI's ViT-B/32, B/16 and L/14, whose settings are known even without a config file.
-_OPENAI = ()
+_OPENAI = ("05ebb71149f184fa", "ec5b5ed723b09d38", "2277748a2ecb8fec")
 
 
 class Clip:
@@ -57,6 +57,11 @@ class Clip:
                 raise UserError(f"{folder} has no tokenizer. Put the model's tokenizer.json beside its weights.")
             folder = find_clip(DEFAULT_CLIP).weights.parent
         return Tokenizer(folder, self.text.config.context)
+
+    @property
+    def loading(self) -> dict[str, Any]:
+        """What `evaluation.inference` needs to know of the image tower."""
+        return {"size": self.config.size, "tokens": self.config.tokens}
 
     def identity(self) -> dict[str, Any]:
         """What a saved model records, so that it finds these weights again and notices others."""

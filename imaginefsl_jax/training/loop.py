@@ -4,6 +4,7 @@ import collections
 import contextlib
 import logging
 from collections.abc import Callable, Collection, Generator, Mapping
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -18,12 +19,13 @@ from imaginefsl_jax.training.interrupts import stop_requests
 from imaginefsl_jax.training.method import Batch, Method, Metrics
 from imaginefsl_jax.training.metrics import MetricsLog
 from imaginefsl_jax.training.step import start
-from imaginefsl_jax.weights import M
 
 # From the first step and this host's rows of a global batch, the endless stream of those rows.
 Batches = Callable[[int, slice], Generator[Batch, None, None]]
 # Given the live trials, the names of those worth going on with.
-Review = Callable[[Mapping[str, Method]], Collection[str]]
+Review = Callable[[Mapping[str, Any]], Collection[str]]
+
+M = TypeVar("M", bound=Method)
 
 # Metrics are read this many steps late, so the devices always have work queued.
 _RUN_AHEAD = 2
@@ -33,17 +35,17 @@ _logger = logging.getLogger(__name__)
 
 def train(method: M, batches: Batches, batch_size: int, config: ConfigDict, workdir: epath.Path) -> M:
     """Trains a method, or resumes it, and returns it trained. `config` has the keys of `loop_settings`."""
-    return train_trials({"run": method}, batches, batch_size, config, workdir)["run"]  # type: ignore[dict-item,return-value]
+    return train_trials({"run": method}, batches, batch_size, config, workdir)["run"]
 
 
 def train_trials(
-    methods: Mapping[str, Method],
+    methods: Mapping[str, M],
     batches: Batches,
     batch_size: int,
     config: ConfigDict,
     workdir: epath.Path,
     reviews: Mapping[int, Review] | None = None,
-) -> dict[str, Method]:
+) -> dict[str, M]:
     """Trains methods that augment and encode alike, each exactly as if alone, and returns those that finished.
 
     A trial drops out when its loss stays non-finite, or when the review after some step leaves it out.
@@ -57,7 +59,7 @@ def train_trials(
             trials.resume(saved)
         log = stack.enter_context(contextlib.closing(MetricsLog(workdir, step)))
         stream = stack.enter_context(contextlib.closing(batches(step, sharding.host_rows(batch_size))))
-        bar = stack.enter_context(progress_bar(config.job, max(trials.lengths.values()), "step", step))
+        bar = stack.enter_context(progress_bar(config.name, max(trials.lengths.values()), "step", step))
         requested = stack.enter_context(stop_requests())
         pending: collections.deque[tuple[int, dict[str, Metrics]]] = collections.deque()
 
@@ -108,7 +110,7 @@ class _Trials:
     def live(self, step: int) -> list[str]:
         return [name for name in self.remaining() if step < self.lengths[name]]
 
-    def method(self, name: str) -> Method:
+    def method(self, name: str) -> Any:
         return self._steps[name].method(self._states[name], self._frozen[name])
 
     def advance(self, batch: Batch, step: int) -> dict[str, Metrics]:

@@ -16,7 +16,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 import imaginefsl_jax
-from imaginefsl_jax import hosts
+from imaginefsl_jax import hosts, sharding
 from imaginefsl_jax.config import flatten
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.files import is_remote, write_json
@@ -24,7 +24,7 @@ from imaginefsl_jax.model_store import StoredModel, save_model
 
 FORMAT_VERSION = 1
 # These change how a run is carried out, not what it computes.
-_ALWAYS_FREE = ("checkpoint_every", "log_every", "chunk_size")
+_ALWAYS_FREE = ("name", "checkpoint_every", "log_every", "chunk_size")
 _logger = logging.getLogger(__name__)
 
 
@@ -33,6 +33,22 @@ class Run:
     path: epath.Path
     results: dict[str, Any] | None = None
     started: float = dataclasses.field(default_factory=time.monotonic)
+    discard: tuple[str, ...] = ()  # patterns of folders to delete once the run has finished
+
+    def settle(self, key: str, value: Any) -> Any:
+        """The value that an automatic setting had when the run began, so that it resumes alike on other devices."""
+        record = read_record(self.path)
+        hosts.wait_for_all()
+        if key not in record.setdefault("resolved", {}):
+            record["resolved"][key] = value
+            if hosts.is_leader():
+                write_json(self.path / "config.json", record)
+        return record["resolved"][key]
+
+    def batch_size(self, requested: int | None, default: int, multiple: int = 1) -> int:
+        """The run's global batch size: the one asked for, or the nearest to `default` that the devices share."""
+        earlier = read_record(self.path).get("resolved", {}).get("batch_size")
+        return self.settle("batch_size", sharding.fit_batch_size(requested or earlier, default, multiple))
 
     def save_model(self, model: StoredModel) -> None:
         if hosts.is_leader():
@@ -43,6 +59,8 @@ class Run:
         self.results = {"seconds": round(time.monotonic() - self.started, 2), **results}
         if hosts.is_leader():
             write_json(self.path / "results.json", self.results)
+            for folder in [folder for pattern in self.discard for folder in self.path.glob(pattern)]:
+                folder.rmtree()
         hosts.wait_for_all()
         self.results["workdir"] = os.fspath(self.path)
         return self.results
@@ -72,7 +90,7 @@ def open_run(
     identity = _identity(record, free)
     if not workdir:
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
-        workdir = f"runs/{config.job}-{digest}"
+        workdir = f"runs/{config.name}-{digest}"
     path = epath.Path(workdir if is_remote(workdir) else os.path.abspath(os.path.expanduser(workdir)))
     path.mkdir(parents=True, exist_ok=True)
     with _locked(path) if exclusive and hosts.is_leader() and not is_remote(path) else contextlib.nullcontext():
@@ -88,7 +106,9 @@ def open_run(
         hosts.wait_for_all()
         if hosts.is_leader() and (free != _ALWAYS_FREE or not resumed):
             header = {"format_version": FORMAT_VERSION, "versions": _versions()}
-            write_json(path / "config.json", header | record | dict(notes or {}))
+            earlier = read_record(path) if resumed else {}
+            write_json(path / "config.json", earlier | header | record | dict(notes or {}))
+        hosts.wait_for_all()
         _logger.info("Workdir: %s", path)
         yield run
 
