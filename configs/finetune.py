@@ -1,0 +1,17 @@
+"""ImagineFSL: trains the adapter and the V and VL classifiers on frozen CLIP.
+
+    python main.py --config=configs/finetune.py --config.data.root=PHOTOS --config.data.shots=16 \\
+        [--config.pretrained=HOMDINO_RUN] [--config.data.synthetic=GENERATED] [--config.search.enabled]
+
+docs/few_shot.md explains the settings and has the measured accuracy.
+"""
+
+from ml_collections import ConfigDict
+
+from imaginefsl_jax.config import adapter_settings, few_shot_settings, training_settings
+
+
+def get_config() -> ConfigDict:
+    grid = {"learning_rate": (1e-6, 1e-5, 1e-4, 1e-3), "epochs": tuple(range(10, 90, 10))}
+    training = training_settings(learning_rate=1e-4, epochs=10, search=grid)
+    return few_shot_settings("finetune", adapter=adapter_settings(), **training)

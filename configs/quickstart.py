@@ -1,0 +1,29 @@
+"""The whole method in miniature: HoM-DINO, then fine-tuning, on scikit-learn's digits with ViT-B/32.
+
+    python main.py --config=configs/quickstart.py
+
+It downloads only CLIP, takes a few minutes on two cores, and prints zero-shot beside few-shot accuracy.
+"""
+
+from ml_collections import ConfigDict
+
+from imaginefsl_jax.config import load_config
+
+
+def get_config() -> ConfigDict:
+    config = load_config(
+        "finetune",
+        {
+            "clip": "timm/vit_base_patch32_clip_224.openai",
+            "data.shots": 16,
+            "data.templates": "a blurry photo of the handwritten number {}.",
+            "steps": 100,
+            "learning_rate": 3e-4,
+            # A mirrored or closely cropped digit is no longer that digit.
+            "augment": False,
+            "smallest_crop": 0.8,
+        },
+    )
+    config.job = "quickstart"
+    config.pretrain_steps = 30
+    return config

@@ -1,0 +1,47 @@
+"""Chooses how two branches of logits are fused, on logits that were computed once."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import log_softmax
+
+_WEIGHTS = np.linspace(0, 1, 51)
+_LOG_FACTORS = np.linspace(-2, 2, 33)
+# A few validation images may all be right, which alone would make the confidence infinite.
+_LOG_FACTOR_SPREAD = 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Fusion:
+    weight: float
+    confidence: float
+    accuracy: float
+    loss: float
+
+    def rank(self) -> tuple[float, float]:
+        """Smaller is better. Small validation sets tie often, and the loss decides then."""
+        return -self.accuracy, self.loss
+
+
+def accuracy(logits: np.ndarray, labels: np.ndarray) -> float:
+    return float(100 * np.mean(logits.argmax(-1) == labels))
+
+
+def choose_fusion(fuse: Callable[[float], np.ndarray], labels: np.ndarray, even: tuple[float, float]) -> Fusion:
+    """The most accurate weight, nearest to the even one among equals, and the confidence that calibrates it."""
+    even_weight, even_confidence = even
+    candidates = sorted([even_weight, *_WEIGHTS.tolist()], key=lambda weight: abs(weight - even_weight))
+    weight = max(candidates, key=lambda weight: accuracy(fuse(weight), labels))
+    logits = fuse(weight)
+    confidence = even_confidence * fuse(even_weight).std(-1).mean() / max(logits.std(-1).mean(), 1e-12)
+    confidence, loss = calibrate(logits, labels, confidence)
+    return Fusion(weight, confidence, accuracy(logits, labels), loss)
+
+
+def calibrate(scores: np.ndarray, labels: np.ndarray, usual: float) -> tuple[float, float]:
+    """The factor, near the usual one, that best turns scores into logits, and the mean cross-entropy with it."""
+    factors, rows = np.float32(usual * np.exp(_LOG_FACTORS)), np.arange(len(labels))
+    losses = np.array([-log_softmax(factor * scores, -1)[rows, labels].sum() for factor in factors])
+    best = np.argmin(losses + 0.5 * (_LOG_FACTORS / _LOG_FACTOR_SPREAD) ** 2)
+    return float(factors[best]), float(losses[best] / len(labels))

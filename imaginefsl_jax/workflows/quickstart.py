@@ -1,0 +1,68 @@
+"""The `quickstart` job: the real jobs, at a small size, on handwritten digits that scikit-learn ships."""
+
+import copy
+import io
+import logging
+from typing import Any
+
+import numpy as np
+from etils import epath
+from ml_collections import ConfigDict
+from PIL import Image
+
+from imaginefsl_jax import hosts, sharding
+from imaginefsl_jax.config import load_config
+from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.files import write_atomic
+from imaginefsl_jax.models.clip import load_clip
+from imaginefsl_jax.training.workdir import open_run
+from imaginefsl_jax.workflows import homdino
+from imaginefsl_jax.workflows.few_shot import Problem
+
+_NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+# Pictures of each digit. The base set's two views are two different pictures of one digit, as of one caption.
+_PARTS = {"base/view1": 40, "base/view2": 40, "few_shot/train": 32, "few_shot/test": 30}
+_logger = logging.getLogger(__name__)
+
+
+def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
+    if config.data.root or config.pretrained:
+        raise UserError("The quickstart brings its own data and adapter. For yours, use --config=instant or finetune.")
+    clip = load_clip(config.clip, config.precision)
+    with open_run(config, workdir, {"clip": clip.fingerprint}, notes={"clip": clip.identity()}) as job:
+        results = job.results
+        if results is None:
+            if hosts.is_leader():
+                _write_digits(job.path / "digits")
+            hosts.wait_for_all()
+            _logger.info("Step 1 of 2: pretraining the adapter with HoM-DINO.")
+            homdino.run(_pretraining(config, job.path), str(job.path / "pretrain"))
+            _logger.info("Step 2 of 2: fine-tuning on %s pictures of each digit.", config.data.shots or "all")
+            fine_tuning = copy.deepcopy(config)
+            fine_tuning.data.root = str(job.path / "digits" / "few_shot")
+            fine_tuning.pretrained = str(job.path / "pretrain")
+            results = job.finish(Problem(fine_tuning).solve(job))
+    _logger.info("Zero-shot CLIP: %.1f%%    Few-shot: %.1f%%", results["zero_shot_accuracy"], results["accuracy"])
+    return results
+
+
+def _pretraining(config: ConfigDict, folder: epath.Path) -> ConfigDict:
+    shared = {key: config[key] for key in ("seed", "clip", "precision", "adapter.depth", "adapter.pooling")}
+    # A run this short needs a higher rate and a quicker teacher than the paper's 135,600 steps.
+    brief = {"steps": config.pretrain_steps, "learning_rate": 1e-4, "teacher_momentum": 0.9, "log_every": 5}
+    data = {"data.root": str(folder / "digits" / "base"), "batch_size": sharding.fit_batch_size(None, 16)}
+    return load_config("homdino", shared | brief | data)
+
+
+def _write_digits(folder: epath.Path) -> None:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    rng = np.random.default_rng(0)
+    for label, name in enumerate(_NAMES):
+        pictures = iter(rng.permutation(digits.images[digits.target == label]))
+        for part, count in _PARTS.items():
+            for number in range(count):
+                encoded = io.BytesIO()
+                Image.fromarray(np.uint8(255 - next(pictures) * 255 / 16)).save(encoded, "PNG")
+                write_atomic(folder / part / name / f"{number:02}.png", encoded.getvalue())
