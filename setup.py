@@ -1,0 +1,88 @@
+import re
+import shutil
+from pathlib import Path
+
+from setuptools import find_packages, setup
+from setuptools.command.build_py import build_py
+
+HERE = Path(__file__).parent
+
+
+class BuildWithBundledFiles(build_py):
+    """Copies configs/ and data/ into the package, where `resources.py` finds them after an install."""
+
+    def run(self) -> None:
+        super().run()
+        bundled = Path(self.build_lib) / "imaginefsl_jax" / "_bundled"
+        shutil.rmtree(bundled, ignore_errors=True)
+        for name in ("configs", "data"):
+            shutil.copytree(HERE / name, bundled / name, ignore=shutil.ignore_patterns("__pycache__"))
+
+
+TORCH = ["torch>=2.6"]
+SYNTHESIS = [*TORCH, "accelerate", "diffusers>=0.32", "openai>=1.50", "sentencepiece"]
+
+setup(
+    name="imaginefsl-jax",
+    version=re.findall(r'__version__ = "(.+)"', (HERE / "imaginefsl_jax" / "__init__.py").read_text())[0],
+    description="Few-shot image classification on CLIP (ImagineFSL) and fractal pretraining (OFDB), in JAX",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license_expression="MIT",
+    python_requires=">=3.11",
+    packages=find_packages(include=["imaginefsl_jax*"]),
+    cmdclass={"build_py": BuildWithBundledFiles},
+    entry_points={"console_scripts": ["imaginefsl = imaginefsl_jax.cli:main"]},
+    install_requires=[
+        "array-record",
+        "clu",
+        'cykooz.resizer>=4; platform_machine == "x86_64" or sys_platform == "darwin"',
+        "einops",
+        "etils[epath]",
+        "filelock",
+        "flax>=0.12.8",
+        "ftfy",
+        "grain>=0.2.19",
+        "huggingface_hub",
+        "importlib_resources",
+        "jax>=0.10.2",
+        "jinja2",
+        "json-repair",
+        "matplotlib",
+        "ml_collections",
+        "numpy",
+        "opencv-python-headless",
+        "optax>=0.2.9",
+        "orbax-checkpoint>=0.12.13",
+        "pillow",
+        "pillow-heif",
+        "safetensors",
+        "scikit-learn",
+        "scipy",
+        "tensorboardX",
+        "tensorflow-datasets",
+        "tokenizers",
+        "tqdm",
+        "transformers>=5",
+    ],
+    extras_require={
+        "cuda": ["jax[cuda12]"],
+        "tpu": ["jax[tpu]", "gcsfs", "google-cloud-storage"],
+        "torch": TORCH,
+        "synthesis": SYNTHESIS,
+        "dev": [
+            *SYNTHESIS,
+            "hypothesis",
+            "import-linter",
+            "ipykernel",
+            "mypy",
+            "nbclient",
+            "open_clip_torch",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "timm",
+            "torchvision",
+        ],
+    },
+)
