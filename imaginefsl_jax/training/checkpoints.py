@@ -1,6 +1,11 @@
 """Asynchronous, atomic checkpoints. They hold whole arrays by name, so any number of devices can resume them."""
 
+import functools
+import json
 import logging
+import os
+import zlib
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,6 +15,7 @@ from etils import epath
 
 from imaginefsl_jax import hosts
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.files import is_remote
 from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.weights import Arrays, prefixed, under
 
@@ -18,87 +24,143 @@ _logger = logging.getLogger(__name__)
 
 
 class Checkpoints:
-    """The two newest checkpoints in `<workdir>/checkpoints/<step>/`."""
+    """The two newest checkpoints in `<workdir>/checkpoints/<step>/`.
+
+    Every host makes the same calls. Each holds the whole state, so only the leader touches the files.
+    """
 
     def __init__(self, workdir: epath.Path) -> None:
         self._folder = workdir / "checkpoints"
-        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(self._folder, options=options)
+        self._manager: Any = None
+        hosts.on_leader(self._open)
+
+    def _open(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=2,
+            cleanup_tmp_directories=True,
+            create=False,
+            lightweight_initialize=True,  # Otherwise one damaged checkpoint would hide the other.
+            multiprocessing_options=_this_host_alone(),
+        )
+        self._manager = ocp.CheckpointManager(self._folder, options=options, item_handlers=_handlers())
 
     def restore(self, like: Any) -> tuple[int, Any]:
         """The newest sound checkpoint's step and tree, or 0 and `like` if nothing was saved."""
-        paths, structure = jax.tree.flatten_with_path(like)
+        values = _named(like)
+        step = hosts.on_leader(functools.partial(self._read_newest, values))
+        if not step:
+            return 0, like
+        return step, jax.tree.structure(like).unflatten(hosts.from_leader(jax.device_get(list(values.values()))))
+
+    def _read_newest(self, values: Arrays) -> int:
+        """Replaces `values` with those of the newest sound checkpoint, and returns its step."""
         steps = sorted(self._manager.all_steps(), reverse=True)
         for step in steps:
-            try:
-                values, _ = _read(self._folder / str(step))
-                tree = structure.unflatten(values[f"state.{_name(path)}"] for path, _ in paths)
-            except UserError:
-                raise
-            except Exception as error:  # Orbax and TensorStore have no one exception for damaged files.
-                _logger.warning("The checkpoint of step %d cannot be read (%s).", step, type(error).__name__)
+            if (saved := _read(self._folder / str(step))) is None:
                 continue
-            hosts.wait_for_all()
+            if any(name not in saved[0] or saved[0][name].shape != np.shape(like) for name, like in values.items()):
+                raise UserError(
+                    f"The checkpoints in {self._folder} are of another model. Resume them with the release that wrote "
+                    "them, or choose another --workdir."
+                )
+            values.update({name: saved[0][name] for name in values})
             # Saving a step that exists would do nothing.
             for damaged in steps[: steps.index(step)]:
                 self._manager.delete(damaged)
-            return step, tree
+            return step
         if steps:
             raise UserError(f"No checkpoint in {self._folder} can be read. Delete that folder to start the run again.")
-        return 0, like
+        return 0
 
     def save(self, step: int, tree: Any, model: StoredModel) -> None:
         """Starts to save the tree, and the model that the run would give if it ended now."""
-        values = {f"state.{_name(path)}": leaf for path, leaf in jax.tree.leaves_with_path(tree)}
-        values = jax.tree.map(np.array, jax.device_get(values | prefixed("model.", model.arrays)))
-        header = {"format_version": FORMAT_VERSION, "kind": model.kind, "spec": model.spec}
-        self.wait()
-        self._manager.save(
-            step, args=ocp.args.Composite(arrays=ocp.args.StandardSave(values), header=ocp.args.JsonSave(header))
-        )
+
+        def start() -> None:
+            # Copies, since the next step reuses the devices' memory while they are being written.
+            values = jax.tree.map(np.array, jax.device_get(_named(tree) | prefixed("model.", model.arrays)))
+            header = {"format_version": FORMAT_VERSION, "kind": model.kind, "spec": model.spec}
+            header["checksum"] = _checksum(values, header)
+            items = ocp.args.Composite(arrays=ocp.args.StandardSave(values), header=ocp.args.JsonSave(header))
+            self._manager.wait_until_finished()
+            self._manager.save(step, args=items)
+
+        hosts.on_leader(lambda: self._writing(start))
 
     def wait(self) -> None:
+        """Returns once the last save is complete."""
+        hosts.on_leader(lambda: self._writing(self._manager.wait_until_finished))
+
+    def close(self) -> None:
+        """Completes the last save without waiting for other hosts, since this one may be leaving alone."""
+        if self._manager is not None:
+            self._writing(self._manager.close)
+
+    def _writing(self, action: Callable[[], None]) -> None:
         try:
-            self._manager.wait_until_finished()
-        except (OSError, ValueError) as error:
+            action()
+        except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError.
             raise UserError(
                 f"A checkpoint could not be written to {self._folder}; older ones are intact. "
                 f"Free some space and run the command again. ({str(error)[:200]})"
             ) from error
 
-    def close(self) -> None:
-        self.wait()
-        self._manager.close()
-
 
 def checkpoint_model(path: epath.PathLike) -> StoredModel | None:
     """The model in one checkpoint's folder, or in the newest checkpoint of a workdir; None if there is none."""
-    path = epath.Path(path).resolve()
+    path = epath.Path(path if is_remote(path) else os.path.abspath(path))
     if not path.is_dir():
         return None
-    saved = [p for f in (path / "checkpoints", path) if f.is_dir() for p in f.iterdir() if p.name.isdigit()]
-    saved = [p for p in sorted(saved, key=lambda p: -int(p.name)) + [path] if p.is_dir() and (p / "header").exists()]
-    for folder in saved:
-        try:
-            values, header = _read(folder)
-        except UserError:
-            raise
-        except Exception as error:
-            _logger.warning("%s cannot be read (%s).", folder, type(error).__name__)
-            continue
-        _logger.info("Using the checkpoint %s.", folder)
-        return StoredModel(header["kind"], header["spec"], under("model.", values))
+    steps = [p for f in (path / "checkpoints", path) if f.is_dir() for p in f.iterdir() if p.name.isdecimal()]
+    for folder in [*sorted(steps, key=lambda p: -int(p.name)), path]:
+        if folder.is_dir() and (folder / "header").exists() and (saved := _read(folder)):
+            _logger.info("Using the checkpoint %s.", folder)
+            values, header = saved
+            return StoredModel(header["kind"], header["spec"], under("model.", values))
     return None
 
 
-def _read(folder: epath.Path) -> tuple[Arrays, dict[str, Any]]:
-    with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
-        items = ocp.args.Composite(arrays=ocp.args.StandardRestore(), header=ocp.args.JsonRestore())
-        restored = reader.restore(folder, args=items)
-    if restored["header"]["format_version"] > FORMAT_VERSION:
-        raise UserError(f"{folder} was written by a newer release. Upgrade imaginefsl-jax to open it.")
-    return restored["arrays"], restored["header"]
+def _read(folder: epath.Path) -> tuple[Arrays, dict[str, Any]] | None:
+    """A checkpoint's arrays and header, or None if it is damaged."""
+    alone = _this_host_alone()
+    try:
+        handlers = _handlers()
+        header = handlers["header"].restore(folder / "header")
+        if header["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{folder} was written by a newer release. Upgrade imaginefsl-jax to open it.")
+        with ocp.Checkpointer(handlers["arrays"], multiprocessing_options=alone) as reader:
+            values = reader.restore(folder / "arrays")
+        # Orbax returns changed bytes as if they were sound.
+        if header.pop("checksum") != _checksum(values, header):
+            raise ValueError("its contents have changed")
+    except UserError:
+        raise
+    except Exception as error:  # Orbax and TensorStore have no one exception for damaged files.
+        _logger.warning("The checkpoint %s cannot be read: %.200s", folder, error)
+        return None
+    return values, header
 
 
-def _name(path: jax.tree_util.KeyPath) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
+def _this_host_alone() -> ocp.options.MultiprocessingOptions:
+    """Keeps orbax from waiting for the other hosts, which would hang them when a write fails on this one."""
+    return ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()}, "imaginefsl")
+
+
+def _handlers() -> dict[str, Any]:
+    return {
+        "arrays": ocp.StandardCheckpointHandler(multiprocessing_options=_this_host_alone()),
+        "header": ocp.JsonCheckpointHandler(multiprocessing_options=_this_host_alone()),
+    }
+
+
+def _checksum(values: Arrays, header: dict[str, Any]) -> int:
+    layout = {name: f"{array.dtype}{array.shape}" for name, array in values.items()}
+    checksum = zlib.crc32(json.dumps([header, layout], sort_keys=True).encode())
+    for name in sorted(values):
+        checksum = zlib.crc32(values[name].tobytes(), checksum)
+    return checksum
+
+
+def _named(tree: Any) -> Arrays:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {"state." + jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}

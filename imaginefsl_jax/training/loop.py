@@ -8,11 +8,14 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from clu import parameter_overview
 from etils import epath
+from flax import nnx
 from ml_collections import ConfigDict
 
-from imaginefsl_jax import hosts, sharding
+from imaginefsl_jax import hosts, sharding, weights
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.files import write_atomic
 from imaginefsl_jax.progress import progress_bar
 from imaginefsl_jax.training.checkpoints import Checkpoints
 from imaginefsl_jax.training.interrupts import stop_requests
@@ -30,6 +33,8 @@ M = TypeVar("M", bound=Method)
 # Metrics are read this many steps late, so the devices always have work queued.
 _RUN_AHEAD = 2
 _MOST_SKIPPED = 5
+# Hosts must stop at the same step. Agreeing on it makes them wait for each other, so they do it only this often.
+_AGREE_EVERY = 10
 _logger = logging.getLogger(__name__)
 
 
@@ -57,6 +62,9 @@ def train_trials(
         if step:
             _logger.info("Resuming after step %d.", step)
             trials.resume(saved)
+        elif hosts.is_leader():
+            _describe(next(iter(methods.values())), workdir)
+        del saved
         log = stack.enter_context(contextlib.closing(MetricsLog(workdir, step)))
         stream = stack.enter_context(contextlib.closing(batches(step, sharding.host_rows(batch_size))))
         bar = stack.enter_context(progress_bar(config.name, max(trials.lengths.values()), "step", step))
@@ -82,16 +90,29 @@ def train_trials(
                 report(keep=0)
                 live = trials.live(step)
                 trials.dropped |= set(live) - set(reviews[step]({name: trials.method(name) for name in live}))
-            # Hosts must stop at the same step, and agreeing makes them wait for each other.
-            stop = (not hosts.several() or step % config.log_every == 0) and hosts.anywhere(requested.is_set())
-            if stop or step % config.checkpoint_every == 0 or not trials.live(step):
+            saves = step % config.checkpoint_every == 0 or not trials.live(step)
+            asks = saves or step % _AGREE_EVERY == 0 or not hosts.several()
+            stop = asks and hosts.anywhere(requested.is_set())
+            if saves or stop:
                 report(keep=0)
                 log.flush()
                 checkpoints.save(step, trials.snapshot(), trials.method(trials.remaining()[0]).result())
             if stop:
                 _logger.info("Saving step %d before stopping.", step)
-                raise KeyboardInterrupt
+                break
+        # Signals are still held back here, so that they cannot cut the last save short.
+        checkpoints.wait()
+        if hosts.anywhere(requested.is_set()):
+            raise KeyboardInterrupt
     return {name: trials.method(name) for name in trials.remaining()}
+
+
+def _describe(method: Method, workdir: epath.Path) -> None:
+    trained = weights.arrays(method, nnx.Param)
+    write_atomic(workdir / "parameters.txt", parameter_overview.get_parameter_overview(trained, include_stats=False))
+    _logger.info(
+        "Training %s parameters, listed in parameters.txt.", f"{parameter_overview.count_parameters(trained):,}"
+    )
 
 
 class _Trials:

@@ -1,7 +1,10 @@
 """`metrics.jsonl` and TensorBoard events. One host writes them."""
 
+import contextlib
 import json
 import math
+import os
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,9 +15,11 @@ from imaginefsl_jax.files import is_remote, write_atomic
 
 
 def read_metrics(workdir: epath.Path) -> list[dict[str, Any]]:
-    path = workdir / "metrics.jsonl"
-    # What follows the last newline is a line that a crash cut short.
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+    path, rows = workdir / "metrics.jsonl", []
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        with contextlib.suppress(ValueError):  # A crash or a full disk may cut a line short.
+            rows.append(json.loads(line))
+    return rows
 
 
 class MetricsLog:
@@ -24,30 +29,53 @@ class MetricsLog:
         self._path = workdir / "metrics.jsonl"
         self._events = None
         if hosts.is_leader():
-            from tensorboardX import SummaryWriter
-
             self._lines = [json.dumps(row) + "\n" for row in read_metrics(workdir) if row["step"] <= step]
             write_atomic(self._path, "".join(self._lines))
-            self._events = SummaryWriter(str(workdir / "tensorboard"), purge_step=step + 1)
+            self._events = _Events(workdir / "tensorboard", step)
 
     def write(self, step: int, metrics: Mapping[str, float]) -> None:
         if self._events is None:
             return
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
         self._lines.append(json.dumps({"step": step} | {name: finite.get(name) for name in metrics}) + "\n")
+        self._events.add(step, finite)
         if not is_remote(self._path):
             with self._path.open("a") as stream:
                 stream.write(self._lines[-1])
-        for name, value in finite.items():
-            self._events.add_scalar(name, value, step)
 
     def flush(self) -> None:
         if self._events is not None:
-            self._events.flush()
+            self._events.file.flush()
             if is_remote(self._path):  # Objects in a bucket cannot be appended to.
                 write_atomic(self._path, "".join(self._lines))
 
     def close(self) -> None:
         self.flush()
         if self._events is not None:
-            self._events.close()
+            self._events.file.close()
+
+
+class _Events:
+    """A new event file. `SummaryWriter` would write it in a thread that dies on a full disk, hanging its caller."""
+
+    _FLUSH_SECONDS = 30
+
+    def __init__(self, folder: epath.Path, step: int) -> None:
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto import event_pb2
+
+        self._event = event_pb2.Event
+        folder.mkdir(parents=True, exist_ok=True)
+        # The suffix keeps apart, and in order, two files that are begun in the same second.
+        self.file = EventsWriter(os.fspath(folder / "events"), f".{time.time_ns()}")
+        # This makes TensorBoard forget what earlier files say about later steps.
+        restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
+        self.file.write_event(self._event(wall_time=time.time(), step=step + 1, session_log=restart))
+        self._flushed = time.monotonic()
+
+    def add(self, step: int, scalars: Mapping[str, float]) -> None:
+        values = [{"tag": name, "simple_value": value} for name, value in scalars.items()]
+        self.file.write_event(self._event(wall_time=time.time(), step=step, summary={"value": values}))
+        if time.monotonic() > self._flushed + self._FLUSH_SECONDS:
+            self.file.flush()
+            self._flushed = time.monotonic()

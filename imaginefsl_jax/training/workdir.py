@@ -4,9 +4,11 @@ import contextlib
 import dataclasses
 import hashlib
 import importlib.metadata
+import importlib.util
 import json
 import logging
 import os
+import socket
 import time
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -25,6 +27,7 @@ from imaginefsl_jax.model_store import StoredModel, save_model
 FORMAT_VERSION = 1
 # These change how a run is carried out, not what it computes.
 _ALWAYS_FREE = ("name", "checkpoint_every", "log_every", "chunk_size")
+_OUTPUTS = ("model", "model.json", "results.json", "checkpoints")
 _logger = logging.getLogger(__name__)
 
 
@@ -37,32 +40,50 @@ class Run:
 
     def settle(self, key: str, value: Any) -> Any:
         """The value that an automatic setting had when the run began, so that it resumes alike on other devices."""
-        record = read_record(self.path)
-        hosts.wait_for_all()
-        if key not in record.setdefault("resolved", {}):
-            record["resolved"][key] = value
-            if hosts.is_leader():
+
+        def settled() -> Any:
+            record = read_record(self.path)
+            if key not in record.setdefault("resolved", {}):
+                record["resolved"][key] = value
                 write_json(self.path / "config.json", record)
-        return record["resolved"][key]
+            return record["resolved"][key]
+
+        return hosts.on_leader(settled)
 
     def batch_size(self, requested: int | None, default: int, multiple: int = 1) -> int:
         """The run's global batch size: the one asked for, or the nearest to `default` that the devices share."""
-        earlier = read_record(self.path).get("resolved", {}).get("batch_size")
-        return self.settle("batch_size", sharding.fit_batch_size(requested or earlier, default, multiple))
+
+        def chosen() -> int:
+            earlier = read_record(self.path).get("resolved", {}).get("batch_size")
+            try:
+                return sharding.fit_batch_size(earlier or requested, default, multiple)
+            except UserError:
+                if earlier:
+                    raise UserError(
+                        f"The run in {self.path} began with a batch of {earlier}, which these devices cannot share. "
+                        f"Resume it on a number of devices that divides {earlier // multiple}, or choose another "
+                        "--workdir."
+                    ) from None
+                # Nothing has been trained, so the corrected command may have this workdir.
+                (self.path / "config.json").unlink()
+                raise
+
+        return self.settle("batch_size", hosts.on_leader(chosen))
 
     def save_model(self, model: StoredModel) -> None:
-        if hosts.is_leader():
-            save_model(self.path / "model", model)
+        hosts.on_leader(lambda: save_model(self.path / "model", model))
 
     def finish(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        """Writes `results.json`, which marks the run as finished."""
-        self.results = {"seconds": round(time.monotonic() - self.started, 2), **results}
-        if hosts.is_leader():
-            write_json(self.path / "results.json", self.results)
+        """Writes `results.json`, which marks the run as finished. Every host gets the leader's results."""
+
+        def written() -> dict[str, Any]:
+            timed = {"seconds": round(time.monotonic() - self.started, 2), **results}
+            write_json(self.path / "results.json", timed)
             for folder in [folder for pattern in self.discard for folder in self.path.glob(pattern)]:
                 folder.rmtree()
-        hosts.wait_for_all()
-        self.results["workdir"] = os.fspath(self.path)
+            return timed
+
+        self.results = hosts.on_leader(written) | {"workdir": os.fspath(self.path)}
         return self.results
 
 
@@ -88,29 +109,33 @@ def open_run(
     record = json.loads(json.dumps({"settings": config.to_dict(), "inputs": dict(inputs or {})}))
     free = (*_ALWAYS_FREE, *free)
     identity = _identity(record, free)
+    _check_hosts_agree(record["settings"], identity)
     if not workdir:
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
         workdir = f"runs/{config.name}-{digest}"
+    if os.fspath(workdir).startswith("gs://") and not importlib.util.find_spec("gcsfs"):
+        raise UserError("A gs:// workdir needs two more packages. Run: pip install gcsfs google-cloud-storage")
     path = epath.Path(workdir if is_remote(workdir) else os.path.abspath(os.path.expanduser(workdir)))
-    path.mkdir(parents=True, exist_ok=True)
-    with _locked(path) if exclusive and hosts.is_leader() and not is_remote(path) else contextlib.nullcontext():
-        run = Run(path)
-        if resumed := (path / "config.json").exists():
-            _check_same_run(path, identity, free)
-            if (path / "results.json").exists():
-                run.results = json.loads((path / "results.json").read_bytes()) | {"workdir": os.fspath(path)}
-        elif taken := [
-            name for name in ("model", "model.json", "results.json", "checkpoints") if (path / name).exists()
-        ]:
-            raise UserError(f"{path} is not a workdir, yet holds {taken[0]}. Choose an empty folder for --workdir.")
-        hosts.wait_for_all()
-        if hosts.is_leader() and (free != _ALWAYS_FREE or not resumed):
-            header = {"format_version": FORMAT_VERSION, "versions": _versions()}
-            earlier = read_record(path) if resumed else {}
-            write_json(path / "config.json", earlier | header | record | dict(notes or {}))
-        hosts.wait_for_all()
-        _logger.info("Workdir: %s", path)
-        yield run
+    with contextlib.ExitStack() as stack:
+
+        def claim() -> dict[str, Any] | None:
+            """Takes the workdir for this run, and returns the results of an earlier call that finished it."""
+            path.mkdir(parents=True, exist_ok=True)
+            if exclusive and not is_remote(path):
+                stack.enter_context(_locked(path))
+            if resumed := (path / "config.json").exists():
+                _check_same_run(path, identity, free)
+            elif taken := [name for name in _OUTPUTS if (path / name).exists()]:
+                raise UserError(f"{path} is not a workdir, yet holds {taken[0]}. Choose an empty folder for --workdir.")
+            if free != _ALWAYS_FREE or not resumed:
+                header = {"format_version": FORMAT_VERSION, "versions": _versions()}
+                earlier = read_record(path) if resumed else {}
+                write_json(path / "config.json", earlier | header | record | dict(notes or {}))
+            _logger.info("Workdir: %s%s", path, f" (written by {socket.gethostname()})" if hosts.several() else "")
+            return json.loads((path / "results.json").read_bytes()) if (path / "results.json").exists() else None
+
+        results = hosts.on_leader(claim)
+        yield Run(path, None if results is None else results | {"workdir": os.fspath(path)})
 
 
 def read_record(workdir: epath.PathLike) -> dict[str, Any]:
@@ -134,6 +159,18 @@ def _identity(record: Mapping[str, Any], free: Collection[str]) -> dict[str, Any
     return kept | {f"the contents of {key}": value for key, value in record["inputs"].items()}
 
 
+def _check_hosts_agree(settings: Mapping[str, Any], identity: Mapping[str, Any]) -> None:
+    """Hosts that differ would train on a mixture of their data, or wait for each other for ever."""
+    own = flatten(settings) | dict(identity)
+    leaders = hosts.on_leader(lambda: own)
+    differing = [key for key in own if repr(own[key]) != repr(leaders.get(key))]
+    if hosts.anywhere(bool(differing)):
+        raise UserError(
+            f"The hosts differ in {', '.join(differing) or 'their settings or files'}. "
+            "Give every host the same command and the same files."
+        )
+
+
 def _check_same_run(path: epath.Path, identity: Mapping[str, Any], free: Collection[str]) -> None:
     stored = _identity(read_record(path), free)
     # A key that only one side has was added or removed by another release.
@@ -151,6 +188,9 @@ def _locked(path: epath.Path) -> Iterator[None]:
     except filelock.Timeout as error:
         raise UserError(f"Another run is using {path}. Wait for it, or choose another --workdir.") from error
     try:
+        for folder in (path, path / "model"):
+            for left_by_a_crash in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
+                left_by_a_crash.unlink()
         yield
     finally:
         lock.release()
