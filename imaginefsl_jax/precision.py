@@ -52,20 +52,29 @@ def matmul(a: jax.Array, b: jax.Array, precision: Precision) -> jax.Array:
     return _narrow_matmul(a, b, precision, (a.dtype, b.dtype))
 
 
-def _product(a: jax.Array, b: jax.Array, precision: Precision) -> jax.Array:
-    return jnp.matmul(
-        a.astype(precision.dtype), b.astype(precision.dtype), preferred_element_type=precision.result_dtype
-    )
+def _product(a: jax.Array, b: jax.Array, precision: Precision, transpose_b: bool = False) -> jax.Array:
+    subscripts = "...mk,...nk->...mn" if transpose_b else "...mk,...kn->...mn"
+    return jnp.einsum(subscripts, a, b, preferred_element_type=precision.result_dtype)
+
+
+def _narrow(x: jax.Array, precision: Precision, transposed: bool) -> jax.Array:
+    x = x.astype(precision.dtype)
+    # Flattening a sharded array would move it between devices.
+    if transposed and precision.platform == "cpu" and jax.device_count() == 1:
+        # XLA widens a CPU product to float32, at half the speed, if it sees that an operand comes from a transpose.
+        return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
+    return x
 
 
 # Plain autodiff would multiply the float32 cotangent in float32, at half the speed or less.
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _narrow_matmul(a: jax.Array, b: jax.Array, precision: Precision, dtypes: tuple) -> jax.Array:
-    return _product(a, b, precision)
+    return _forward(a, b, precision, dtypes)[0]
 
 
 def _forward(a: jax.Array, b: jax.Array, precision: Precision, dtypes: tuple) -> tuple[jax.Array, tuple]:
-    a, b = a.astype(precision.dtype), b.astype(precision.dtype)
+    # Stacks of matrices are attention's heads, which come transposed.
+    a, b = (_narrow(x, precision, transposed=x.ndim > 2) for x in (a, b))
     return _product(a, b, precision), (a, b)
 
 
@@ -75,12 +84,12 @@ def _backward(precision: Precision, dtypes: tuple, operands: tuple, cotangent: j
     if precision.dtype == "float16":
         # Loss scaling for this product alone, so it needs no state and never skips a step.
         scale = jnp.maximum(jnp.abs(cotangent).max(), 1e-30)
-    cotangent = (cotangent / scale).astype(precision.dtype)
-    a = a.mT
-    if precision.platform == "cpu":
-        # XLA's fast CPU kernel does not take a transposed left operand, so the transpose is kept apart.
-        a = jax.lax.optimization_barrier(a)
-    gradients = _product(cotangent, b.mT, precision), _product(a, cotangent, precision)
+    cotangent = _narrow(cotangent / scale, precision, transposed=cotangent.ndim > 2)
+    if a.ndim > 2 and a.size > cotangent.size:  # Attention's weights are the dearer ones to transpose.
+        of_b = _product(_narrow(cotangent.mT, precision, transposed=True), a, precision).mT
+    else:
+        of_b = _product(_narrow(a.mT, precision, transposed=True), cotangent, precision)
+    gradients = _product(cotangent, b, precision, transpose_b=True), of_b
     return tuple((gradient * scale).astype(dtype) for gradient, dtype in zip(gradients, dtypes, strict=True))
 
 
