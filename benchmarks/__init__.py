@@ -1,0 +1,1 @@
+"""Our jobs timed beside their PyTorch counterparts. See docs/speed.md."""
