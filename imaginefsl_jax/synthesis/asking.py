@@ -8,6 +8,7 @@ from etils import epath
 
 from imaginefsl_jax.synthesis.backends import Backend, Request
 from imaginefsl_jax.synthesis.draws import digest, seed_for
+from imaginefsl_jax.synthesis.prompts import reworded
 from imaginefsl_jax.synthesis.replies import Reply
 from imaginefsl_jax.synthesis.stage_files import read_stamped, write_stamped
 
@@ -69,11 +70,16 @@ class Asker:
         question = questions[position]
         # JSON can carry half of a surrogate pair, which UTF-8 cannot.
         text = reply.text.encode(errors="replace").decode()
-        record = {"model": self.model, "prompt": question.prompt, "reply": text, "cut_off": reply.cut_off}
+        record = {
+            "model": self.model,
+            "prompt": self._request(question, attempt).prompt,
+            "reply": text,
+            "cut_off": reply.cut_off,
+        }
         write_stamped(self._path(question, attempt), record)
 
     def _request(self, question: Question, attempt: int) -> Request:
-        return Request(question.prompt, seed_for(*question.purpose, attempt))
+        return Request(reworded(question.prompt, attempt), seed_for(*question.purpose, attempt))
 
     def _path(self, question: Question, attempt: int) -> epath.Path:
         return question.folder / f"{digest(self.model, question.prompt, question.purpose, attempt)}.json"

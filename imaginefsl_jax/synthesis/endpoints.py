@@ -34,7 +34,7 @@ class Endpoint(Generic[Result]):
 
     def __init__(self, settings: ConfigDict, key: str, network: ConfigDict):
         self._settings, self._key, self._network = settings, key, network
-        self._official = _checked_host(settings, key) == "api.openai.com"
+        self._official = _checked_host(settings, key) == "api.openai.com" and settings.url.startswith("https:")
         self._options = parse_options(settings.options, key)
         self._failures_in_a_row = 0
 

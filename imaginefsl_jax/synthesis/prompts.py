@@ -6,6 +6,7 @@ Names and phrases enter only as values of f-strings, so braces in them stay text
 from collections.abc import Mapping, Sequence
 
 ARROW = " => "
+_ARRAY = "a JSON array"
 _SINGULAR = {
     "attributes": "attribute",
     "viewpoints": "viewpoint",
@@ -30,7 +31,14 @@ def list_prompt(kind: str, concept: str, count: int) -> str:
         "descriptions": f"Write {count} different sentences that say what {concept} looks like in a picture. "
         "Each has under 30 words, names the category and mentions only what can be seen.",
     }[kind]
-    return f"We are building an image classifier.\n{wanted}\nAnswer with a JSON array of {count} strings and no more."
+    return f"We are building an image classifier.\n{wanted}\nAnswer with {_ARRAY} of {count} strings and no more."
+
+
+def reworded(prompt: str, attempt: int) -> str:
+    """The prompt for a later attempt. A server that decodes greedily would repeat itself, whatever the seed."""
+    if attempt % 2:
+        prompt = prompt.replace(f"Answer with {_ARRAY}", "Answer with a numbered list")
+    return f"Try number {attempt + 1}. {prompt}" if attempt else prompt
 
 
 def ingredients(factors: Mapping[str, str]) -> str:

@@ -16,7 +16,7 @@ PHOTO_PATTERNS = {
     "degradation": ("attributes", "viewpoints", "degradations"),
 }
 # Section B.4: for sketches and renditions, a style shared by all classes takes the place of the attribute.
-PATTERNS = {
+PATTERNS: Mapping[str, Mapping[str, tuple[str, ...]]] = {
     "photo": PHOTO_PATTERNS,
     "sketch": {"base": ("sketch_styles",), "background": ("sketch_styles",)},
     "rendition": {"base": ("renditions",), "background": ("renditions", "backgrounds")},

@@ -18,7 +18,7 @@ _REFUSAL = re.compile(
 )
 _ARRAY_START = re.compile(r"\[\s*[\"'“{]")
 _BULLET = re.compile(r"\s*(?:[-*•]|\d{1,3}[.)])\s+(.*)")
-_LEAD_IN = re.compile(r"^(?:(?:sure|certainly|okay|here)\b[^:\"]{0,80}|(?:\w+ )?caption|answer):\s*", re.IGNORECASE)
+_LEAD_IN = re.compile(r"^(?:sure|certainly|okay|here|(?:\w+ )?caption|answer)\b[^:\"]{0,80}:\s*", re.IGNORECASE)
 _CHATTER = re.compile(r"(sure|certainly|okay|of course|here is|here's|let me know|i hope|note:)(?!\w)", re.IGNORECASE)
 _ECHO = re.compile(r"\b(attribute|viewpoint):", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"[.!?](?=\s|$)")

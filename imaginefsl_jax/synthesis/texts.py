@@ -18,6 +18,7 @@ from imaginefsl_jax.synthesis.replies import Reply, distinct, gist, parse_captio
 from imaginefsl_jax.synthesis.stage_files import Lists, StageFile
 
 TEXT_STAGES = ("factors", "examples", "captions")
+PLACEHOLDER = "<caption>"  # in a dry run
 _EXAMPLES_IN_CONTEXT = 3
 _REDRAWS = 8
 # Classes whose questions go out together: enough to fill a server or a batch, few enough to hold in memory.
@@ -179,7 +180,7 @@ class TextStages:
             seen.add(gist(caption))
             return [prefix + caption]
 
-        return Question(prompt, purpose, self._replies(concept), read, [f"{prefix}<caption>"])
+        return Question(prompt, purpose, self._replies(concept), read, [prefix + PLACEHOLDER])
 
     def _draws(
         self, concept: Concept, stage: str, pattern: str, pools: Lists, count: int

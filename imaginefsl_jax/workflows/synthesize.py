@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -26,6 +27,7 @@ from imaginefsl_jax.synthesis.draws import digest
 from imaginefsl_jax.synthesis.pipeline import STAGES, Pipeline, Plan
 from imaginefsl_jax.synthesis.prompts import subject
 from imaginefsl_jax.synthesis.rendering import KEPT, view_folders
+from imaginefsl_jax.synthesis.texts import PLACEHOLDER
 from imaginefsl_jax.training.workdir import open_run
 
 _MODELS = ("llm", "caption_llm", "images")
@@ -89,13 +91,14 @@ def _forecast(plan: Plan, workdir: str | None) -> dict[str, Any]:
         pipeline = Pipeline(plan, epath.Path(storage.location(workdir) if workdir else empty))
         pipeline.write_texts()
         images = pipeline.count_missing_images() if plan.includes("images") else 0
-    for title, prompt in pipeline.texts.sample_prompts.items():
-        print(f"--- Prompt for {title}\n{prompt}\n")
+    sections = [f"--- Prompt for {title}\n{prompt}" for title, prompt in pipeline.texts.sample_prompts.items()]
     for concept, lists in list(pipeline.texts.lists["captions"].items())[:3]:
-        if captions := [caption for pattern in lists.values() for caption in pattern[:1] if "<caption>" not in caption]:
-            print("\n".join([f"--- Captions of {concept.label}, as prompts for the image model", *captions, ""]))
+        if captions := [caption for pattern in lists.values() for caption in pattern[:1] if caption != PLACEHOLDER]:
+            sections.append("\n".join([f"--- Captions of {concept.label}, as prompts for the image model", *captions]))
     scope = f"what {workdir} still lacks" if workdir else "a new workdir"
-    print(f"Dry run: the counts are for {scope}. An unusable reply is asked for again, which adds a call.")
+    sections.append(f"Dry run: the counts are for {scope}. An unusable reply is asked for again, which adds a call.")
+    encoding = sys.stdout.encoding or "utf-8"
+    print("\n\n".join(sections).encode(encoding, "backslashreplace").decode(encoding))
     calls = {f"calls_for_{stage}": count for stage, count in pipeline.texts.calls.items()}
     return {"classes": len(pipeline.own), **calls, "llm_calls": sum(calls.values()), "images": images}
 

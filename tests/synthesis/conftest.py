@@ -38,7 +38,7 @@ class MockServer(http.server.ThreadingHTTPServer):
             pixels = np.random.default_rng(body["seed"]).integers(0, 256, (16, 16, 3), np.uint8)
             Image.fromarray(pixels).save(encoded, "PNG")
             return 200, {"data": [{"b64_json": base64.b64encode(encoded.getvalue()).decode()}]}
-        if count := re.search(r"JSON array of (\d+)", body["prompt"]):
+        if count := re.search(r"of (\d+) strings", body["prompt"]):
             items = [f"trait {body['seed']}x{number}" for number in range(int(count[1]))]
             return self.chat(f"Here you are:\n```json\n{json.dumps(items)}\n```")
         attribute = re.findall(r"attribute: ([^;]+);", body["prompt"])[-1]

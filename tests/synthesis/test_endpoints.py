@@ -1,4 +1,5 @@
 import collections
+import itertools
 import logging
 import threading
 import time
@@ -43,16 +44,15 @@ def test_a_broken_answer_is_all_that_the_next_run_asks_for(synthesize, server, c
 
 def test_bad_replies_are_asked_for_again(synthesize, server):
     bad = [("",), (None,), ("I'm sorry, I can't help with that.",), ('["tra', "length"), ("\ud83d ???",)]
-    asked = set()
+    replies = itertools.cycle(bad)
 
     def fault(body):
-        if "messages" in body and body["prompt"] not in asked:
-            asked.add(body["prompt"])
-            return server.chat(*bad[len(asked) % len(bad)])
-        return None
+        first_try = "messages" in body and not body["prompt"].startswith("Try number 2")
+        return server.chat(*next(replies)) if first_try else None
 
     server.fault = fault
     assert synthesize()["images"] == 16
+    assert len(server.requests) == 2 * 26 + 16
 
 
 def test_a_class_that_stays_bad_is_named_and_the_others_finish(synthesize, server, contents):

@@ -60,6 +60,7 @@ def test_code_is_not_run(tmp_path):
         Reply(CAPTION),
         Reply(f'Sure, here is a caption of the heron:\n\n"{CAPTION}"\n\nI hope that it helps.'),
         Reply(f"Here is the caption: {CAPTION}"),
+        Reply(f'The caption for the heron is: "{CAPTION}"'),
         Reply(f"```text\n**Caption:** {CAPTION}\n```"),
         Reply(json.dumps({"caption": CAPTION}, indent=2)),
         Reply(json.dumps([CAPTION])),

@@ -51,7 +51,7 @@ def test_the_output_goes_through_homdino_and_finetune(names, tmp_path, monkeypat
     (real / "split.json").write_text(json.dumps({"train": rows[0], "test": rows[1]}))
     data = {"data.root": real / "split.json", "data.synthetic": made, "data.descriptions": made / "descriptions.json"}
     results = run_job("finetune", tmp_path / "tuned", pretrained=tmp_path / "pre", **data, **short)
-    assert (results["num_train"], results["num_synthetic"], results["num_test"]) == (4, 12, 4)
+    assert (results["num_train"], results["num_synthetic"], results["num_test"]) == (4, 20, 4)
 
 
 def test_a_dry_run_needs_no_key_network_or_torch(names, tmp_path):
