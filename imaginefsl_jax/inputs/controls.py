@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from PIL import Image
 
-from imaginefsl_jax.errors import check_choice, require
+from imaginefsl_jax.errors import check_choice
 from imaginefsl_jax.image_set import ImageSet, Source
 
 CONTROLS = ("colour", "grey", "otsu", "canny")
@@ -27,10 +27,11 @@ class _Converted(Source):
         return self.source.views(record)
 
     def image(self, record: int, view: int) -> Image.Image:
+        import cv2
+
         levels = np.asarray(self.source.image(record, view).convert("L"))
         if self.control == "otsu":
-            cv2 = require("cv2", "opencv")
             _, levels = cv2.threshold(levels, 0, 255, cv2.THRESH_BINARY | cv2.THRESH_OTSU)
         elif self.control == "canny":
-            levels = require("cv2", "opencv").Canny(levels, *CANNY_THRESHOLDS)
+            levels = cv2.Canny(levels, *CANNY_THRESHOLDS)
         return Image.fromarray(levels).convert("RGB")

@@ -5,13 +5,11 @@ import math
 from typing import Any
 
 import jax
-from etils import epath
 from ml_collections import ConfigDict
 
 from imaginefsl_jax import sharding, weights
 from imaginefsl_jax.augment.deit import DeitRecipe
 from imaginefsl_jax.config import flatten
-from imaginefsl_jax.convert.timm import read_timm
 from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.evaluation.inference import collect_outputs, compiled
 from imaginefsl_jax.image_set import ImageSet
@@ -42,8 +40,7 @@ _UPPER_LIMITS = {
 
 def read_network(path: str, key: str) -> StoredModel:
     """The network in a workdir, a model folder, a checkpoint or a timm file."""
-    location = epath.Path(path)
-    stored = read_timm(location) if location.exists() and not location.is_dir() else open_model(path, key)
+    stored = open_model(path, key)
     if stored.kind != networks.KIND:
         raise UserError(f"{path} holds a {stored.kind} model. Give one from ofdb_pretrain or ofdb_finetune.")
     return stored
