@@ -21,7 +21,8 @@ _RANGES: dict[str, tuple[float, float]] = {
     "seed": (0, 2**30),
     **dict.fromkeys(("steps", "epochs", "batch_size", "chunk_size", "checkpoint_every", "log_every"), (1, 2**31 - 1)),
     **dict.fromkeys(("data.shots", "data.val_shots", "learning_rate", "weight_decay"), (0, math.inf)),
-    "real_weight": (0, 1),
+    **dict.fromkeys(("real_weight", "warmup"), (0, 1)),
+    "crops": (0, 1000),
     "smallest_crop": (0.001, 1),
 }
 
@@ -76,6 +77,25 @@ def training_settings(learning_rate: float, epochs: int, search: Mapping[str, An
         "smallest_crop": 0.08,
         "search": {"enabled": False, "exhaustive": True, **search},
     }
+
+
+def closed_form_settings(method: str, *chosen: str) -> ConfigDict:
+    """The config of a baseline without training. Unset, the `chosen` keys are picked on the validation pictures."""
+    return few_shot_settings(method, crops=10, real_weight=0.8, **{key: automatic(float) for key in chosen})
+
+
+def pretraining_settings(method: str, *, pooling: str, **keys: Any) -> ConfigDict:
+    """The config of another way to pretrain the adapter. `warmup` is a share of the steps."""
+    common = {
+        "method": method,
+        "data": {"root": "", "fractal_categories": 1000},
+        "clip": DEFAULT_CLIP,
+        "adapter": adapter_settings() | {"pooling": pooling},
+        "steps": automatic(int),
+        "batch_size": automatic(int),
+        "learning_rate": automatic(float),
+    }
+    return settings("homdino", **common | loop_settings(checkpoint_every=500) | keys)
 
 
 def adapter_settings() -> dict[str, Any]:

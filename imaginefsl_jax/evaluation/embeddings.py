@@ -1,6 +1,7 @@
 """CLIP's unit-length embeddings of images, texts and classes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -52,10 +53,10 @@ def embed_token_ids(tower: TextTower, ids: np.ndarray) -> np.ndarray:
     return embeddings
 
 
-def embed_prompts(clip: Clip, prompts: Sequence[Sequence[str]]) -> np.ndarray:
-    """For each class, the normalised mean of its prompts' embeddings."""
+def embed_prompts(clip: Clip, prompts: Sequence[Sequence[str]], tower: Any = None) -> np.ndarray:
+    """For each class, the normalised mean of its prompts' embeddings, by CLIP's text tower or one in its place."""
     texts = {text: row for row, text in enumerate(dict.fromkeys(text for group in prompts for text in group))}
-    embeddings = embed_texts(clip, list(texts))
+    embeddings = embed_token_ids(clip.text if tower is None else tower, clip.tokenizer(list(texts)))
     means = np.stack([embeddings[[texts[text] for text in group]].mean(0) for group in prompts])
     return means / np.linalg.norm(means, axis=-1, keepdims=True)
 

@@ -8,6 +8,14 @@ def teacher_targets(logits: jax.Array, centre: jax.Array, temperature: jax.Array
     return jax.nn.softmax((logits - centre) / temperature)
 
 
+def balanced_targets(logits: jax.Array, temperature: jax.Array, iterations: int = 3) -> jax.Array:
+    """Sinkhorn-Knopp in place of centring: targets [examples, prototypes] that use all prototypes about equally."""
+    log_targets = logits / temperature
+    for _ in range(iterations):
+        log_targets = jax.nn.log_softmax(jax.nn.log_softmax(log_targets, axis=0), axis=1)
+    return jnp.exp(log_targets)
+
+
 def cross_entropy(targets: jax.Array, logits: jax.Array, temperature: float) -> jax.Array:
     return -(targets * jax.nn.log_softmax(logits / temperature)).sum(-1)
 

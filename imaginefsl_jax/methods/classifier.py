@@ -66,6 +66,14 @@ class Classifier(nnx.Module):
         """A learning rate for each prefix of the trained parameters' names."""
         return {"": config.learning_rate}
 
+    def example_bytes(self) -> int:
+        """Roughly the working memory that training needs for one picture."""
+        return self.tower.example_bytes()
+
+    def finished(self) -> Self:
+        """The classifier to score and save after a step of training, with anything precomputed that can be."""
+        return self
+
     def fuse(self, branches: list[Any], weight: Any) -> Any:
         """One set of logits. This takes NumPy arrays too, so that weights can be tried on stored branches."""
         return branches[0]

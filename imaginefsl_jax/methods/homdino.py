@@ -1,6 +1,8 @@
 """HoM-DINO: self-distillation of an adapter on frozen CLIP, through pooled moments and masked patches."""
 
 import dataclasses
+import math
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -12,15 +14,16 @@ from imaginefsl_jax.augment.masks import block_masks
 from imaginefsl_jax.augment.recipes import dino_views
 from imaginefsl_jax.layers.noise import fold
 from imaginefsl_jax.losses.distillation import cross_entropy, entropy, teacher_targets
+from imaginefsl_jax.methods.pretraining import Pretraining, Setup, pretrained_adapter
 from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
 from imaginefsl_jax.models.heads import HeadConfig, PrototypeHead
 from imaginefsl_jax.models.image_tower import ImageTower
-from imaginefsl_jax.training.method import Batch, Method, Metrics
+from imaginefsl_jax.training.method import Batch, Metrics
 from imaginefsl_jax.training.optimizers import adamw, clip_each_module, not_bias_or_norm
 from imaginefsl_jax.weights import Buffer
 
-CROP_AREA = (0.32, 1.0)
+CROP_AREA = Pretraining.crop_area
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,13 +58,16 @@ class Network(nnx.Module):
         self.mim_head = PrototypeHead(adapter.width, heads, rngs)
 
 
-class HomDino(Method):
+class HomDino(Pretraining):
     """A batch is a list of groups of crops: all first views, then their second views. Half of a group is masked.
 
     In training a group is one pair, with one of its views masked by a coin toss. Every term of the loss depends on
     one crop's mask alone, so the objective is that of masking a random half of the batch, and no crop has to move
     to another device or chunk.
     """
+
+    kind = "homdino"
+    views = 2
 
     def __init__(self, tower: ImageTower, student: Network, recipe: Recipe, clip: dict) -> None:
         super().__init__(recipe.steps)
@@ -70,6 +76,21 @@ class HomDino(Method):
         prototypes = student.hom_head.prototypes.shape[1]
         self.hom_centre, self.mim_centre = Buffer(jnp.zeros(prototypes)), Buffer(jnp.zeros(prototypes))
         self.clip = tuple(clip.items())
+
+    @classmethod
+    def create(cls, setup: Setup) -> Self:
+        config, clip, rate = setup.config, setup.clip, setup.learning_rate(1e-4 / 1024)
+        recipe = Recipe(
+            steps=setup.steps,
+            learning_rate=(rate, min(rate, config.final_learning_rate)),
+            # The first epoch, or the same share of a run that `steps` cuts short.
+            frozen_prototype_steps=math.ceil(min(len(setup.images) / setup.batch_size, setup.steps / config.epochs)),
+            momentum=(config.teacher_momentum, 1.0),
+            mim_weight=config.mim_weight,
+        )
+        heads, rngs = HeadConfig(**config.heads), nnx.Rngs(config.seed)
+        student = Network(clip.config.width, setup.adapter, heads, config.drop_path, rngs)
+        return cls(clip.image, student, recipe, clip.identity())
 
     def augment(self, batch: Batch, key: jax.Array) -> Batch:
         mask_key, toss_key = jax.random.split(key)
@@ -152,8 +173,7 @@ class HomDino(Method):
 
     def result(self) -> StoredModel:
         """The teacher, which fine-tuning starts from."""
-        spec = {"clip": dict(self.clip), "adapter": dataclasses.asdict(self.teacher.adapter.config)}
-        return StoredModel("pretrained_adapter", spec, weights.arrays(self.teacher))
+        return pretrained_adapter(self.clip, self.teacher.adapter.config, weights.arrays(self.teacher))
 
     def _teacher_temperature(self, step: jax.Array) -> jax.Array:
         warmup = max(1, int(self.recipe.temperature_warmup * self.recipe.steps) - 1)

@@ -51,11 +51,11 @@ class MixedTraining(Method):
         return adamw(dict(zip(self.groups, rates, strict=True)), self.weight_decay[...])
 
     def example_bytes(self) -> int:
-        return self.classifier.tower.example_bytes()
+        return self.classifier.example_bytes()
 
     def result(self) -> StoredModel:
         clip, classes, names = self.about
-        return self.classifier.store(dict(clip), classes, names)
+        return self.classifier.finished().store(dict(clip), classes, names)
 
 
 def mixed_batches(

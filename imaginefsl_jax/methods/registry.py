@@ -1,4 +1,4 @@
-"""The table of few-shot methods, and saved models made runnable again."""
+"""The tables of pretraining and few-shot methods, and saved models made runnable again."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -13,16 +13,48 @@ from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.evaluation.inference import compiled, stream_outputs
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.layers.linear import with_precision
+from imaginefsl_jax.methods.baselines.clip_adapter import ClipAdapter
+from imaginefsl_jax.methods.baselines.coop import Coop
+from imaginefsl_jax.methods.baselines.disef import Disef
+from imaginefsl_jax.methods.baselines.gda import Gda
+from imaginefsl_jax.methods.baselines.linear_probe import LinearProbe
+from imaginefsl_jax.methods.baselines.mae import Mae
+from imaginefsl_jax.methods.baselines.proker import Proker
+from imaginefsl_jax.methods.baselines.supervised_adapter import SupervisedAdapter
+from imaginefsl_jax.methods.baselines.synclr import SynClr
+from imaginefsl_jax.methods.baselines.tip_adapter import TipAdapter
 from imaginefsl_jax.methods.classifier import Classifier
+from imaginefsl_jax.methods.homdino import HomDino
 from imaginefsl_jax.methods.imaginefsl import ImagineFsl, ImagineFslLora
 from imaginefsl_jax.methods.instant import Instant
+from imaginefsl_jax.methods.pretraining import Pretraining
+from imaginefsl_jax.methods.text_adapter import HomDinoWithText, ImagineFslWithText
 from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.models.clip import Clip, load_clip
 from imaginefsl_jax.precision import choose_precision
 
-_CLASSIFIERS: tuple[type[Classifier], ...] = (Instant, ImagineFsl, ImagineFslLora)
+_PRETRAININGS: tuple[type[Pretraining], ...] = (HomDino, HomDinoWithText, Mae, SynClr, SupervisedAdapter)
+_CLASSIFIERS: tuple[type[Classifier], ...] = (
+    Instant,
+    ImagineFsl,
+    ImagineFslLora,
+    ImagineFslWithText,
+    LinearProbe,
+    TipAdapter,
+    Gda,
+    Proker,
+    Coop,
+    ClipAdapter,
+    Disef,
+)
+PRETRAININGS = {method.kind: method for method in _PRETRAININGS}
 CLASSIFIERS = {classifier.kind: classifier for classifier in _CLASSIFIERS}
+
+
+def pretraining_type(method: str) -> type[Pretraining]:
+    check_choice("method", method, PRETRAININGS)
+    return PRETRAININGS[method]
 
 
 def classifier_type(method: str) -> type[Classifier]:

@@ -11,9 +11,18 @@ from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.layers.block import transformer
 from imaginefsl_jax.layers.noise import Keys
 from imaginefsl_jax.models.pooling import Moments
+from imaginefsl_jax.models.second_order import CrossCovariances, Gaussian
 
 # Each takes the tokens' width and random streams, and gives a module with a `size`.
-POOLINGS: dict[str, Callable[[int, nnx.Rngs], Any]] = {"hom": lambda width, rngs: Moments(width)}
+POOLINGS: dict[str, Callable[[int, nnx.Rngs], Any]] = {
+    "hom": lambda width, rngs: Moments(width),
+    "hom_no_roots": lambda width, rngs: Moments(width, roots=False),
+    "hom2": lambda width, rngs: Moments(width, orders=2),
+    "hom1": lambda width, rngs: Moments(width, orders=1),
+    "cls": lambda width, rngs: Moments(width, orders=0),
+    "g2denet": Gaussian,
+    "mp": CrossCovariances,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,3 +55,10 @@ class Adapter(nnx.Module):
 
     def __call__(self, tokens: jax.Array, keys: Keys = None) -> jax.Array:
         return self.stack(tokens, keys)
+
+    def cls_attention(self, tokens: jax.Array) -> jax.Array:
+        """How much CLS attends to each patch in the last block: [batch, heads, patches]."""
+        *earlier, last = self.stack.blocks
+        for block in earlier:
+            tokens = block(tokens)
+        return last.mixer.weights(last.mixer_norm(tokens))[:, :, 0, 1:]

@@ -91,7 +91,7 @@ def _train_group(
 
     def better_half(live: Mapping[str, MixedTraining]) -> list[str]:
         assert task.validation is not None
-        fusions = validate([method.classifier for method in live.values()], task.clip, task.validation)
+        fusions = validate([method.classifier.finished() for method in live.values()], task.clip, task.validation)
         ranked = sorted(zip(fusions, live, strict=True), key=lambda pair: pair[0].rank())
         return [name for _, name in ranked[: math.ceil(len(ranked) / 2)]]
 
@@ -101,7 +101,7 @@ def _train_group(
     folder.mkdir(parents=True, exist_ok=True)
     batches = functools.partial(mixed_batches, task, config, batch_size)
     trained = train_trials(methods, batches, batch_size, config, folder, reviews)
-    return {name: method.classifier for name, method in trained.items()}
+    return {name: method.classifier.finished() for name, method in trained.items()}
 
 
 def _evenly_fused(classifier: Classifier, task: Task, batch_size: int, steps: int) -> Classifier:

@@ -1,0 +1,17 @@
+"""HoM-DINO with a text adapter and a CLIP loss on the captions (Table S-7a).
+
+    python main.py --config=configs/ablations/homdino_text.py --config.data.root=BASE_SET
+
+Give the run to ablations/finetune_text as `pretrained`. docs/baselines.md has the recipe.
+"""
+
+from ml_collections import ConfigDict
+
+from imaginefsl_jax.config import load_config
+
+
+def get_config() -> ConfigDict:
+    config = load_config("homdino")
+    config.method = "homdino_text"
+    config.clip_weight = 1.0
+    return config

@@ -1,0 +1,15 @@
+"""CLIP-Adapter: learns a small bottleneck on CLIP's image embedding.
+
+    python main.py --config=configs/baselines/clip_adapter.py --config.data.root=PHOTOS --config.data.shots=16
+
+`pretrained` is a run of this same config on a base set, as in Table S-8. See docs/baselines.md.
+"""
+
+from ml_collections import ConfigDict
+
+from imaginefsl_jax.config import few_shot_settings, training_settings
+
+
+def get_config() -> ConfigDict:
+    grid = {"learning_rate": (1e-4, 1e-3, 1e-2), "ratio": (0.2, 0.6)}
+    return few_shot_settings("clip_adapter", ratio=0.2, **training_settings(learning_rate=1e-3, epochs=50, search=grid))

@@ -1,0 +1,14 @@
+"""Tip-Adapter without training: CLIP's logits plus the votes of similar shots.
+
+    python main.py --config=configs/baselines/tip_adapter.py --config.data.root=PHOTOS --config.data.shots=16
+
+What is left unset is chosen on the validation pictures, if there are any. See docs/baselines.md.
+"""
+
+from ml_collections import ConfigDict
+
+from imaginefsl_jax.config import closed_form_settings
+
+
+def get_config() -> ConfigDict:
+    return closed_form_settings("tip_adapter", "alpha", "beta")

@@ -1,0 +1,29 @@
+"""The text that goes with each picture of a base set."""
+
+import io
+
+from PIL import Image
+
+from imaginefsl_jax.image_set import UNLABELLED, ImageSet
+from imaginefsl_jax.inputs.known_sets import DEFAULT_TEMPLATE
+from imaginefsl_jax.inputs.prompts import class_prompts
+
+
+def caption(images: ImageSet, index: int) -> str:
+    """The caption that `synthesize` left in the picture's comment, or else a sentence with its class's name, or "".
+
+    Comments count only in a set with view folders. Elsewhere they tend to name a camera or a program.
+    """
+    if images.num_views > 1 and (comment := _comment(images.source.content(int(images.records[index]), 0))):
+        return comment
+    label = images.labels[index]
+    if label == UNLABELLED or not images.names[label]:
+        return ""
+    return class_prompts([images.names[label]], [DEFAULT_TEMPLATE])[0][0]
+
+
+def _comment(content: bytes) -> str:
+    try:
+        return Image.open(io.BytesIO(content), formats=["JPEG"]).info.get("comment", b"").decode(errors="replace")
+    except OSError:  # Another format, or damage that the loader reports.
+        return ""

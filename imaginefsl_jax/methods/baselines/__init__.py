@@ -1,0 +1,1 @@
+"""The methods that ImagineFSL is compared with: other pretraining, and other few-shot classifiers."""

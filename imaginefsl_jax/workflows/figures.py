@@ -1,0 +1,93 @@
+"""The `figures` job."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+from flax import nnx
+from ml_collections import ConfigDict
+
+from imaginefsl_jax import hosts, weights
+from imaginefsl_jax.errors import UserError, check_choice
+from imaginefsl_jax.evaluation import plots
+from imaginefsl_jax.evaluation.inference import collect_outputs, compiled
+from imaginefsl_jax.files import open_atomic
+from imaginefsl_jax.image_set import ImageSet
+from imaginefsl_jax.inputs.crops import center_crop
+from imaginefsl_jax.inputs.datasets import find_images
+from imaginefsl_jax.methods.registry import clip_of, restore
+from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
+from imaginefsl_jax.training.workdir import open_run
+from imaginefsl_jax.workflows.model_files import open_model
+
+_MOST_PANELS = 32
+_SHOWN_SIZE = 224
+
+
+def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
+    check_choice("format", config.format, ("png", "pdf", "svg"))
+    if not (config.models or config.tables):
+        raise UserError("There is nothing to draw. Set models and images, or tables, with commas between runs.")
+    figures = dict(_adapter_figures(config)) if config.models else {}
+    if config.tables:
+        figures["shots"] = plots.shots_figure({title: _rows(path) for title, path in _titled(config.tables).items()})
+    # Figures are cheap and their runs may have gone on, so a workdir is drawn again with whatever is asked.
+    with open_run(config, workdir, free=[key for key in config if key != "job"]) as job:
+        paths = {name: job.path / f"{name}.{config.format}" for name in figures}
+        for name, figure in figures.items() if hosts.is_leader() else ():
+            with open_atomic(paths[name]) as stream:
+                figure.savefig(stream, format=config.format)
+        return job.finish({name: str(path) for name, path in paths.items()})
+
+
+def _titled(paths: Sequence[str]) -> dict[str, str]:
+    """Runs by their folders' names, or by their whole paths if two names are the same."""
+    paths = [os.path.expanduser(path) for path in paths]
+    names = {epath.Path(path.rstrip("/").removesuffix("/model")).name: path for path in paths}
+    return names if len(names) == len(paths) else {path: path for path in paths}
+
+
+def _rows(path: str) -> list[dict[str, Any]]:
+    try:
+        return json.loads((epath.Path(path) / "results.json").read_bytes())["rows"]
+    except (OSError, ValueError, KeyError) as error:
+        raise UserError(f"{path} is not a finished run of the table job. Give the workdir of one.") from error
+
+
+def _adapter_figures(config: ConfigDict) -> Iterator[tuple[str, Any]]:
+    if not (1 <= config.pictures <= _MOST_PANELS and 1 <= config.components <= _MOST_PANELS and config.bandwidth > 0):
+        raise UserError(f"pictures and components must be from 1 to {_MOST_PANELS}, and bandwidth above 0.")
+    images = find_images(config.images)
+    images = images.select(np.unique(np.linspace(0, len(images) - 1, config.pictures).astype(int)))
+    pictures = np.stack([center_crop(images.image(index), _SHOWN_SIZE) for index in range(len(images))])
+    seen = {
+        title: inspect(path, images, config.clip, config.precision) for title, path in _titled(config.models).items()
+    }
+    yield "attention", plots.attention_figure(pictures, {title: view["attention"] for title, view in seen.items()})
+    patches = [*seen.values()][-1]["patches"]
+    components = sorted(np.random.default_rng(config.seed).permutation(patches.shape[-1])[: config.components])
+    yield "features", plots.features_figure(pictures, patches, components, config.bandwidth)
+
+
+def inspect(path: str, images: ImageSet, clip_source: str = "", precision: str = "auto") -> dict[str, np.ndarray]:
+    """A model's CLS `attention` [images, grid, grid], the mean over heads, and its adapter's output `patches`."""
+    stored = open_model(path, "models")
+    spec = stored.spec.get("settings", stored.spec)
+    if "adapter" not in spec:
+        raise UserError(f"{path} has no adapter to look into ({stored.kind}). Give a pretraining or finetune run.")
+    clip = clip_of(stored, clip_source, precision)
+    # A classifier's own tower may have LoRA in it.
+    tower = restore(stored, clip_source, precision).model.tower if "classes" in stored.spec else clip.image
+    adapter = nnx.eval_shape(lambda: Adapter(AdapterConfig(**spec["adapter"]), nnx.Rngs(0)))
+    adapter = weights.fill(adapter, weights.under("adapter.", stored.arrays))
+    return collect_outputs(compiled(_look, nnx.Dict(tower=tower, adapter=adapter)), images, **clip.loading)
+
+
+def _look(model: Any, pixels: jax.Array) -> dict[str, jax.Array]:
+    tokens, grid = model.tower(pixels), model.tower.config.grid
+    attention = model.adapter.cls_attention(tokens).mean(1).reshape(-1, grid, grid)
+    return {"attention": attention, "patches": model.adapter(tokens)[:, 1:]}
