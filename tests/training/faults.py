@@ -1,0 +1,64 @@
+"""Things that go wrong at a chosen moment."""
+
+import contextlib
+import os
+import resource
+import signal
+from unittest import mock
+
+from imaginefsl_jax import hosts
+from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.training import loop
+from training import processes, toy
+
+
+@contextlib.contextmanager
+def during_step(number, action):
+    """Calls `action` in any training loop as it starts that step, counted from 1."""
+    advance = loop._Trials.advance
+
+    def advance_and_act(trials, batch, step):
+        if step + 1 == number:
+            action()
+        return advance(trials, batch, step)
+
+    with mock.patch.object(loop._Trials, "advance", advance_and_act):
+        yield
+
+
+def signal_during_step(number, which=signal.SIGTERM):
+    return during_step(number, lambda: signal.raise_signal(which))
+
+
+def commands_with_sigterm(*commands):
+    """Takes (words, step) pairs. Only the last host gets the signal, and none does if the step is None."""
+    statuses = []
+    for words, step in commands:
+        with signal_during_step(step if os.environ.get("JAX_PROCESS_ID") != "0" else None):
+            statuses += processes.run_commands(words)
+    return statuses
+
+
+def train_while_the_disk_fills(workdir, step):
+    """From that step on, the system refuses to let any file grow past a few kilobytes. Returns the message."""
+    hosts.connect()
+    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        with during_step(step, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8000, unlimited[1]))):
+            toy.train(workdir)
+    except UserError as error:
+        return str(error)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, unlimited)
+    return None
+
+
+def train_while_one_host_fails(workdir):
+    def fail():
+        if not hosts.is_leader():
+            raise UserError("This host cannot read its pictures.")
+
+    hosts._SHUTDOWN_SECONDS = 2
+    hosts.connect()
+    with during_step(6, fail):
+        toy.train(workdir)
