@@ -1,9 +1,12 @@
 """Multi-head self-attention."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from einops import rearrange
 from flax import nnx
+from jax.experimental.shard_alike import shard_alike
 
 from imaginefsl_jax.layers.linear import Initializer, Linear
 from imaginefsl_jax.layers.noise import Keys, fold
@@ -31,7 +34,7 @@ class Attention(nnx.Module):
         query, key, value = self._project(x, keys)
         # cuDNN takes head widths that are multiples of 8, up to 128.
         if self.precision.fused_attention and query.shape[-1] % 8 == 0 and query.shape[-1] <= 128:
-            mixed = jax.nn.dot_product_attention(query, key, value, is_causal=self.causal, implementation="cudnn")
+            mixed = _fused(query, key, value, self.causal)
         else:
             mixed = matmul(self._weights(query, key), value.swapaxes(1, 2), self.precision).swapaxes(1, 2)
         return self.out(rearrange(mixed, "b n h d -> b n (h d)"), None if self.out.lora is None else fold(keys, 1))
@@ -50,3 +53,18 @@ class Attention(nnx.Module):
         if self.causal:
             scores = jnp.where(jnp.tri(scores.shape[-1], dtype=bool), scores, -1e30)
         return jax.nn.softmax(scores)
+
+
+def _fused(query: jax.Array, key: jax.Array, value: jax.Array, causal: bool) -> jax.Array:
+    """cuDNN's attention. JAX refuses its backward pass at odd lengths, so those get a token that none attends to."""
+    batch, tokens = query.shape[:2]
+    lengths: dict[str, Any] = {}
+    if tokens % 2:
+        query, key, value = (jnp.pad(x, ((0, 0), (0, 1), (0, 0), (0, 0))) for x in (query, key, value))
+        if not causal:
+            # JAX would hand each device's kernel the lengths of the whole batch.
+            rows = jax.lax.stop_gradient(query[:, 0, 0, 0])
+            for name, length in (("query_seq_lengths", tokens + 1), ("key_value_seq_lengths", tokens)):
+                lengths[name] = shard_alike(jnp.full(batch, length, jnp.int32), rows)[0]
+    mixed = jax.nn.dot_product_attention(query, key, value, is_causal=causal, implementation="cudnn", **lengths)
+    return mixed[:, :tokens]
