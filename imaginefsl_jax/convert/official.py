@@ -1,19 +1,17 @@
 """Name tables for the files of ImagineFSL's authors."""
 
+from imaginefsl_jax.convert.clip import OPEN_CLIP_IMAGE_ENDS, open_clip_blocks
 from imaginefsl_jax.convert.table import ONE_ROW, TRANSPOSED, Rule, linear, nest, norm
 
-ADAPTER = nest(
-    "adapter.stack.blocks.#.",
-    "adapter.blocks.#.",
-    [
-        *norm("mixer_norm", "norm1"),
-        *linear("mixer.qkv", "attn.qkv"),
-        *linear("mixer.out", "attn.proj"),
-        *norm("mlp_norm", "norm2"),
-        *linear("mlp.up", "mlp.fc1"),
-        *linear("mlp.down", "mlp.fc2"),
-    ],
-)
+BLOCK = [
+    *norm("mixer_norm", "norm1"),
+    *linear("mixer.qkv", "attn.qkv"),
+    *linear("mixer.out", "attn.proj"),
+    *norm("mlp_norm", "norm2"),
+    *linear("mlp.up", "mlp.fc1"),
+    *linear("mlp.down", "mlp.fc2"),
+]
+ADAPTER = nest("adapter.stack.blocks.#.", "adapter.blocks.#.", BLOCK)
 _HEAD = [
     *linear("first", "mlp.0"),
     *linear("second", "mlp.2"),
@@ -28,3 +26,30 @@ TEACHER = [
 ]
 # The frozen tower, and the prototypes' lengths, which are fixed at one.
 TEACHER_EXEMPT = (r"backbone\..*", r".*\.weight_g")
+
+
+def _with_factors(ours: str, theirs: str) -> list[Rule]:
+    """The factors of q, k and v are stacked in the same order on both sides."""
+    factors = {"down": "lora_A", "up": "lora_B"}
+    return linear(ours, theirs) + [Rule(f"{ours}.lora.{a}", f"{theirs}.{b}", TRANSPOSED) for a, b in factors.items()]
+
+
+# Its kernels already include the update, although the factors are stored beside them.
+LORA_TOWER = [*OPEN_CLIP_IMAGE_ENDS, *open_clip_blocks([*_with_factors("qkv", "qkv"), *_with_factors("out", "proj")])]
+TOWER_FILE = "_visual_model.pth"
+# A classifier is several files with one stem. For each kind, the ends of their names and their tables, adapter first.
+CLASSIFIER_FILES = {
+    "finetune": {
+        "_adapter.pth": ADAPTER,
+        "_linear.pth": linear("v", "linear"),
+        "_text.pth": linear("vl", "text_classifier"),
+    },
+    "finetune_lora": {
+        "_visual_adapter.pth": ADAPTER,
+        "_visual_classifier.pth": [Rule("v.kernel", "linear.weight", TRANSPOSED)],
+        "_text_classifier.pth": [Rule("vl.kernel", "linear.weight", TRANSPOSED)],
+        TOWER_FILE: nest("tower.", "", LORA_TOWER),
+    },
+}
+# Stored in `_text.pth` and in the tower's file, and never used by a classifier.
+CLASSIFIER_EXEMPT = ("bias", "mask_token")

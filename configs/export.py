@@ -1,0 +1,21 @@
+"""Writes a model as PyTorch files, into the workdir.
+
+    python main.py --config=configs/export.py --config.model=RUN --workdir=exported [--config.format=torch]
+
+model is a workdir, its model/ folder, one checkpoint's folder, or one of the authors' files. The formats:
+
+    torch         a whole classifier (instant, finetune, finetune_lora) with a module that runs it without JAX
+    official      the files that the authors' code reads (homdino, finetune, finetune_lora)
+    timm          an OFDB network
+    transformers  CLIP with the update of finetune_lora merged in
+
+Set clip only if the model's CLIP weights have moved. See docs/pytorch.md.
+"""
+
+from ml_collections import ConfigDict
+
+from imaginefsl_jax.config import settings
+
+
+def get_config() -> ConfigDict:
+    return settings("export", model="", format="torch", clip="")

@@ -1,0 +1,76 @@
+"""The `export` job: a model as PyTorch files."""
+
+import logging
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from imaginefsl_jax.convert.timm import write_timm
+from imaginefsl_jax.errors import UserError, check_choice, require
+from imaginefsl_jax.model_store import StoredModel
+from imaginefsl_jax.models import networks
+from imaginefsl_jax.training.workdir import open_run
+from imaginefsl_jax.workflows.export_official import official_files
+from imaginefsl_jax.workflows.export_parts import PRECISION, Files
+from imaginefsl_jax.workflows.export_torch import torch_files
+from imaginefsl_jax.workflows.export_transformers import transformers_files
+from imaginefsl_jax.workflows.model_files import open_model
+from imaginefsl_jax.workflows.official_files import ADAPTER_KIND
+
+_logger = logging.getLogger(__name__)
+
+
+def _timm_files(stored: StoredModel, clip_source: str) -> Files:
+    return {"network.pth": partial(write_timm, stored=stored)}
+
+
+# For each format, the kinds of model that it holds. The OFDB authors' files are timm's.
+_FORMATS: dict[str, dict[str, Callable[[StoredModel, str], Files]]] = {
+    "torch": dict.fromkeys(("instant", "finetune", "finetune_lora"), torch_files),
+    "timm": {networks.KIND: _timm_files},
+    "official": {
+        **dict.fromkeys((ADAPTER_KIND, "finetune", "finetune_lora"), official_files),
+        networks.KIND: _timm_files,
+    },
+    "transformers": {"finetune_lora": transformers_files},
+}
+
+
+def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
+    check_choice("format", config.format, _FORMATS)
+    stored = open_model(config.model, clip=config.clip, precision=PRECISION)
+    _check_kind(config, stored.kind)
+    files = _FORMATS[config.format][stored.kind](stored, config.clip)
+    if any(name.endswith(".pth") for name in files):
+        require("torch", "torch")
+    if workdir:
+        _check_free(epath.Path(os.path.expanduser(workdir)), files)
+    inputs = {"model": stored.fingerprint()}
+    with open_run(config, workdir, inputs, free=("clip",), notes={"clip": stored.spec.get("clip")}) as job:
+        for name, write in files.items():
+            # Writes are atomic and the workdir belongs to this model, so a file that exists is whole and current.
+            if not (job.path / name).exists():
+                write(job.path / name)
+                _logger.info("Wrote %s", job.path / name)
+        return job.results or job.finish({"format": config.format, "kind": stored.kind, "files": list(files)})
+
+
+def _check_kind(config: ConfigDict, kind: str) -> None:
+    if kind in _FORMATS[config.format]:
+        return
+    if others := [f"--config.format={name}" for name, kinds in _FORMATS.items() if kind in kinds]:
+        raise UserError(f"format={config.format} cannot hold {config.model} ({kind}). Use {' or '.join(others)}")
+    raise UserError(
+        f"No format holds {config.model} ({kind}): it runs in JAX only. "
+        "Use predict, or export a model from instant, finetune or finetune_lora."
+    )
+
+
+def _check_free(folder: epath.Path, files: Files) -> None:
+    """A folder with a config.json is checked by `open_run`, and is then this export's own."""
+    if not (folder / "config.json").exists() and (taken := [name for name in files if (folder / name).exists()]):
+        raise UserError(f"{folder} already holds {taken[0]}, which export did not write. Choose another --workdir.")
