@@ -69,8 +69,9 @@ class FewShotClassifier:
 
     @classmethod
     def load(cls, path: str | os.PathLike, *, clip: str = "", precision: str = "auto") -> "FewShotClassifier":
-        """Opens a saved model or a run's workdir. Give `clip` only if the CLIP weights have moved."""
-        return cls(open_model(os.path.expanduser(path)), os.fspath(clip), precision)
+        """Opens a saved model, a workdir or one of the authors' files. Give `clip` only if the weights have moved."""
+        clip = os.fspath(clip)
+        return cls(open_model(os.path.expanduser(path), clip=clip, precision=precision), clip, precision)
 
     def save(self, path: str | os.PathLike) -> None:
         """Writes the model into a folder, replacing a model that is there. CLIP's own weights are not copied."""

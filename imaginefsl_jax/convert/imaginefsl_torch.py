@@ -16,7 +16,7 @@ import io
 import itertools
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -108,7 +108,7 @@ class Tower(nn.Module):
         self.blocks = nn.ModuleList(Block(width, heads, width // heads, hidden, activation) for _ in range(depth))
         self.proj = nn.Parameter(torch.zeros(width, output))
 
-    def forward(self, pixels: Tensor, levels: Iterable[int] = ()) -> tuple[Tensor, list[Tensor]]:
+    def forward(self, pixels: Tensor, levels: Sequence[int] = ()) -> tuple[Tensor, list[Tensor]]:
         """Every token in CLIP's joint space, CLS first, and the outputs of the blocks in `levels` (from 1)."""
         patches = self.conv1(pixels).flatten(2).transpose(1, 2)
         x = torch.cat([self.class_embedding.expand(patches.shape[0], 1, -1), patches], 1)

@@ -24,7 +24,9 @@ from imaginefsl_jax.workflows.model_files import open_model
 
 
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
-    stored = open_model(config.model)
+    stored = open_model(config.model, clip=config.clip, precision=config.precision)
+    if "classes" in stored.spec.get("assumed", ()):
+        raise UserError(f"{config.model} does not name its classes. List them in its _info.json (see docs/pytorch.md).")
     if not config.data.root:
         raise UserError("data.root is not set. Give a labelled set: --config.data.root=photos/")
     dataset = open_dataset(config.data.root)

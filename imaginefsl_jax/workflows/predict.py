@@ -22,7 +22,7 @@ _logger = logging.getLogger(__name__)
 
 
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
-    stored = open_model(config.model)
+    stored = open_model(config.model, clip=config.clip, precision=config.precision)
     if not config.images:
         raise UserError("images is not set. Give a file, a folder or a glob: --config.images=new_photos/")
     images = find_images(config.images)
