@@ -85,11 +85,8 @@ def _backward(precision: Precision, dtypes: tuple, operands: tuple, cotangent: j
         # Loss scaling for this product alone, so it needs no state and never skips a step.
         scale = jnp.maximum(jnp.abs(cotangent).max(), 1e-30)
     cotangent = _narrow(cotangent / scale, precision, transposed=cotangent.ndim > 2)
-    if a.ndim > 2 and a.size > cotangent.size:  # Attention's weights are the dearer ones to transpose.
-        of_b = _product(_narrow(cotangent.mT, precision, transposed=True), a, precision).mT
-    else:
-        of_b = _product(_narrow(a.mT, precision, transposed=True), cotangent, precision)
-    gradients = _product(cotangent, b, precision, transpose_b=True), of_b
+    a = _narrow(a.mT, precision, transposed=True)
+    gradients = _product(cotangent, b, precision, transpose_b=True), _product(a, cotangent, precision)
     return tuple((gradient * scale).astype(dtype) for gradient, dtype in zip(gradients, dtypes, strict=True))
 
 

@@ -113,10 +113,11 @@ def evaluation_batches(
             yield {"image": pixels, "index": index, "valid": valid}
 
 
-def check_pictures(images: ImageSet) -> None:
+def check_pictures(*sets: ImageSet) -> None:
     """Reads every picture, JPEGs at 1/8 scale, and raises one error that names all that cannot be read."""
 
-    def problems(record: int) -> list[str]:
+    def problems(picture: tuple[ImageSet, int]) -> list[str]:
+        images, record = picture
         found = []
         for view in range(images.source.views(record)):
             try:
@@ -125,7 +126,8 @@ def check_pictures(images: ImageSet) -> None:
                 found.append(f"{error.name}: {error.reason}")
         return found
 
-    damaged = list(itertools.chain.from_iterable(ordered_map(problems, images.records.tolist())))
+    pictures = ((images, record) for images in sets for record in images.records.tolist())
+    damaged = list(itertools.chain.from_iterable(ordered_map(problems, pictures)))
     if damaged:
         raise UserError("These pictures cannot be read. Replace or remove them:\n  " + "\n  ".join(damaged))
 

@@ -135,7 +135,9 @@ def _without_numbering(labels: list[str]) -> list[str]:
     """Drops numbers that only order the classes (`01_cat`, `02_dog`), and keeps others (`5_euros`, `10_euros`)."""
     matches = [match for label in labels if (match := _NUMBERED.fullmatch(label))]
     if not labels or len(matches) < len(labels) or len({match[3] for match in matches}) < len(labels):
-        return labels
+        # A few numbered among others: only `001.Name` is surely an index, and only if the name alone is unique.
+        bare = [re.sub(r"^\d{2,}\.\s*(?=[^\W\d])", "", label) for label in labels]
+        return bare if len(set(bare)) == len(bare) else labels
     if _counts_up([match[1] for match in matches]) or any("." in match[2] for match in matches):
         return [match[3] for match in matches]
     return labels

@@ -49,8 +49,7 @@ class FewShotData:
 
     def check_pictures(self) -> None:
         """Names every damaged picture before any time is spent. A few damaged generated ones do not stop training."""
-        for images in filter(None, (self.shots, self.validation, self.test)):
-            check_pictures(images)
+        check_pictures(*filter(None, (self.shots, self.validation, self.test)))
 
     def leaks(self) -> list[tuple[str, str]]:
         """Pairs of ids: a picture that the model learns from, and the same picture in the test set."""
