@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from imaginefsl_jax import hosts
 from imaginefsl_jax.image_set import ImageSet
-from imaginefsl_jax.inputs.datasets import open_images
+from imaginefsl_jax.inputs.datasets import open_dataset, open_images
 from imaginefsl_jax.layers.linear import with_precision
 from imaginefsl_jax.methods.pretraining import Setup
 from imaginefsl_jax.methods.registry import pretraining_type
@@ -23,7 +23,7 @@ _logger = logging.getLogger(__name__)
 
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     pretraining = pretraining_type(config.get("method", "homdino"))
-    images = _base_set(config)
+    images = base_set(config)
     pretraining.check(images)
     clip = load_clip(config.clip, config.precision)
     inputs = {"clip": clip.fingerprint} | ({"data.root": images.fingerprint()} if config.data.root else {})
@@ -40,7 +40,9 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
         return job.finish(shown | {"steps": int(method.steps[...]), "batch_size": batch_size})
 
 
-def _base_set(config: ConfigDict) -> ImageSet:
+def base_set(config: ConfigDict) -> ImageSet:
+    if config.data.get("shots") is not None:
+        return open_dataset(config.data.root).train.shots(config.data.shots, config.seed)
     if config.data.root:
         return open_images(config.data.root)
     from imaginefsl_jax.fractals.base_set import fractal_base_set

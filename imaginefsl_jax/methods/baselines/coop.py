@@ -15,6 +15,7 @@ from imaginefsl_jax.models.clip import Clip
 
 class Coop(TunedText):
     kind = "coop"
+    needs_names = False
 
     def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs, *, context: int) -> None:
         super().__init__(clip, classes, rngs)

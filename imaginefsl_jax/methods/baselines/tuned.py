@@ -24,12 +24,16 @@ _PROMPTS_AT_ONCE = 128
 class Tuned(Classifier):
     """Cosines of images and classes. No trained weight belongs to a class, so all carry over to other classes."""
 
+    needs_names = True
+
     def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs) -> None:
         super().__init__(clip, classes, rngs)
         self.text = Buffer(jnp.zeros((classes, clip.config.output)))
 
     def started(self, task: Task) -> Self:
         """With the trained weights of `pretrained`, a run of the same method, if there is one."""
+        if self.needs_names and task.named.count(False) > 1:
+            raise UserError(f"{self.kind} cannot tell classes without names apart. Set data.names, or use instant.")
         if task.pretrained is None:
             return self
         if task.pretrained.kind != self.kind:

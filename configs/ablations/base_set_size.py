@@ -1,0 +1,16 @@
+"""HoM-DINO on part of a real or generated base set (Table S-9a).
+
+    python main.py --config=configs/ablations/base_set_size.py --config.data.root=IMAGENET --config.data.shots=300
+
+data.shots counts the pictures of each class or, in a set with view folders, its captions.
+"""
+
+from ml_collections import ConfigDict
+
+from imaginefsl_jax.config import load_config
+
+
+def get_config() -> ConfigDict:
+    config = load_config("homdino")
+    config.data.shots = 300
+    return config

@@ -1,0 +1,17 @@
+import numpy as np
+from sklearn.neighbors import KernelDensity
+
+from imaginefsl_jax.evaluation.plots import density, shots_figure
+
+
+def test_the_density_has_an_absolute_bandwidth():
+    values, at = np.random.default_rng(0).normal(0, 5, 49), np.linspace(-9, 9, 20)
+    theirs = np.exp(KernelDensity(bandwidth=1.0).fit(values[:, None]).score_samples(at[:, None]))
+    np.testing.assert_allclose(density(values, at, 1.0), theirs)
+
+
+def test_accuracies_are_drawn_in_order_of_shots():
+    shots = {"16": {"mean": 90.0, "std": None}, "2": {"mean": 70.0, "std": 1.0}}
+    panel = shots_figure({"mine": [{"set": "dtd", "zero_shot": 40.0, "shots": shots}]}).axes[0]
+    assert panel.get_title() == "dtd"
+    assert [line.get_xydata().tolist() for line in panel.lines] == [[[2, 70], [16, 90]], [[0, 40]]]
