@@ -20,7 +20,7 @@ class BuildWithBundledFiles(build_py):
 
 
 TORCH = ["torch>=2.6"]
-SYNTHESIS = [*TORCH, "accelerate", "diffusers>=0.32", "openai>=1.50", "sentencepiece"]
+SYNTHESIS = [*TORCH, "accelerate", "diffusers>=0.44", "json-repair", "openai>=1.50", "sentencepiece"]
 
 setup(
     name="imaginefsl-jax",
@@ -47,7 +47,6 @@ setup(
         "importlib_resources",
         "jax>=0.10.2",
         "jinja2",
-        "json-repair",
         "matplotlib",
         "ml_collections",
         "numpy",

@@ -2,14 +2,12 @@
 
 import functools
 import logging
-import os
 import sys
-from pathlib import Path
 
 import jax
 from tqdm.auto import tqdm
 
-from imaginefsl_jax import hosts
+from imaginefsl_jax import hosts, resources
 
 
 class _AboveProgressBars(logging.Handler):
@@ -29,6 +27,5 @@ def set_up() -> None:
         logger.setLevel(logging.INFO)
         logger.propagate = False
     if jax.config.jax_compilation_cache_dir is None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "imaginefsl_jax" / "compiled"
-        jax.config.update("jax_compilation_cache_dir", str(cache))
+        jax.config.update("jax_compilation_cache_dir", str(resources.cache("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from imaginefsl_jax.errors import UserError, require
+from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import storage
 from imaginefsl_jax.inputs.folders import split_named
@@ -43,7 +43,8 @@ class TfdsSource(EncodedSource):
 
 def read_tfds(name: str) -> tuple[dict[str, ImageSet], KnownSet | None]:
     """The splits of `NAME[/CONFIG][:VERSION]` under TFDS_DATA_DIR, or of one prepared version's folder."""
-    tfds = require("tensorflow_datasets", "tfds")
+    import tensorflow_datasets as tfds
+
     builder = _prepared(tfds, name)
     info = builder.info
     image_key = _feature(info, tfds.features.Image, "image")
