@@ -134,7 +134,7 @@ class AdapterHead(nn.Module):
 
     levels = ()
 
-    def __init__(self, tower: Tower, classes: int, depth: int, block: dict[str, int], lora: bool) -> None:
+    def __init__(self, tower: Tower, classes: int, depth: int, block: dict[str, Any], lora: bool) -> None:
         super().__init__()
         self.adapter = nn.Sequential(*(Block(**block) for _ in range(depth)))
         self.v = nn.Linear(4 * block["width"], classes, bias=not lora)

@@ -1,6 +1,7 @@
 """`<stem>_info.json`, beside the authors' classifier files: what their code takes from flags and from folder names."""
 
 import collections
+import contextlib
 import dataclasses
 import math
 import os
@@ -38,13 +39,14 @@ def read_info(path: epath.Path) -> Info:
     given = read_json(path)
     if not isinstance(given, dict):
         raise UserError(f'{path} must look like this: {{"classes": "classes.txt", "fusion_weight": 0.4}}')
+    given = {key: value for key, value in given.items() if value is not None}
     if given.pop("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise UserError(f"{path} is from a newer release. Upgrade imaginefsl-jax to open it.")
     for key in given:
         check_choice(f"key in {path.name}", key, [field.name for field in dataclasses.fields(Info)])
     for key, lowest, highest in (("fusion_weight", 0, 1), ("confidence", 0, math.inf), ("temperature", -20, 20)):
-        if key in given and not (type(given[key]) in (int, float) and lowest <= given[key] <= highest):
-            raise UserError(f"{key} in {path} must be a number from {lowest} to {highest}, not {given[key]!r}.")
+        if key in given:
+            given[key] = _number(given[key], lowest, highest, f"{key} in {path}")
     if "classes" in given:
         given["classes"] = _classes(given["classes"], path)
     if "names" in given and not (_are_texts(given["names"]) and len(given["names"]) == len(given.get("classes", ()))):
@@ -52,6 +54,13 @@ def read_info(path: epath.Path) -> Info:
     if "clip" in given and not (isinstance(clip := given["clip"], dict) and {"id", "fingerprint"} <= clip.keys()):
         raise UserError(f"clip in {path} is for export to write. Remove it, and set --config.clip instead.")
     return Info(**given)
+
+
+def _number(given: Any, lowest: float, highest: float, what: str) -> float:
+    with contextlib.suppress(ValueError):
+        if lowest <= (number := float(str(given))) <= highest:
+            return number
+    raise UserError(f"{what} must be a number from {lowest} to {highest}, not {given!r}.")
 
 
 def _classes(given: Any, path: epath.Path) -> list[str]:

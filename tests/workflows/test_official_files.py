@@ -130,7 +130,7 @@ def test_predict_and_evaluate_take_class_names_from_beside_the_files(
     assert "does not name its classes" in refusal("evaluate", **settings)
 
     caplog.clear()
-    (folder / "dtd_1shot_info.json").write_text(json.dumps({"classes": str(colours), "fusion_weight": 0.5}))
+    (folder / "dtd_1shot_info.json").write_text(json.dumps({"classes": str(colours), "fusion_weight": "0.5"}))
     named = labels()
     assert named == [sorted(tiny.COLOURS)[int(row)] for row in rows] and "row numbers" not in caplog.text
     right = np.array(named) == np.repeat(sorted(tiny.COLOURS), 5)
