@@ -20,6 +20,7 @@ from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.weights import Arrays, prefixed, under
 
 FORMAT_VERSION = 1
+_WRITE_ERRORS = (OSError, ValueError)  # TensorStore reports a failed write as a ValueError.
 _logger = logging.getLogger(__name__)
 
 
@@ -44,6 +45,7 @@ class Checkpoints:
             multiprocessing_options=_this_host_alone(),
         )
         self._manager = ocp.CheckpointManager(self._folder, options=options, item_handlers=_handlers())
+        logging.getLogger("absl").addFilter(_not_a_failed_write)
 
     def restore(self, like: Any) -> tuple[int, Any]:
         """The newest sound checkpoint's step and tree, or 0 and `like` if nothing was saved."""
@@ -94,12 +96,15 @@ class Checkpoints:
     def close(self) -> None:
         """Completes the last save without waiting for other hosts, since this one may be leaving alone."""
         if self._manager is not None:
-            self._writing(self._manager.close)
+            try:
+                self._writing(self._manager.close)
+            finally:
+                logging.getLogger("absl").removeFilter(_not_a_failed_write)
 
     def _writing(self, action: Callable[[], None]) -> None:
         try:
             action()
-        except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError.
+        except _WRITE_ERRORS as error:
             raise UserError(
                 f"A checkpoint could not be written to {self._folder}; older ones are intact. "
                 f"Free some space and run the command again. ({str(error)[:200]})"
@@ -139,6 +144,11 @@ def _read(folder: epath.Path) -> tuple[Arrays, dict[str, Any]] | None:
         _logger.warning("The checkpoint %s cannot be read: %.200s", folder, error)
         return None
     return values, header
+
+
+def _not_a_failed_write(record: logging.LogRecord) -> bool:
+    """Orbax logs a traceback from each of its threads, and then raises the error that we report."""
+    return not (record.exc_info and isinstance(record.exc_info[1], _WRITE_ERRORS))
 
 
 def _this_host_alone() -> ocp.options.MultiprocessingOptions:

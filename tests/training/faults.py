@@ -6,10 +6,11 @@ import resource
 import signal
 from unittest import mock
 
+from training import processes, toy
+
 from imaginefsl_jax import hosts
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.training import loop
-from training import processes, toy
 
 
 @contextlib.contextmanager

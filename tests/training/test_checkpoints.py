@@ -93,8 +93,8 @@ def test_checkpoints_that_cannot_be_used_are_refused_and_kept(two_saved, tmp_pat
 
 
 def test_a_full_disk_keeps_the_older_checkpoints(tmp_path):
-    message = processes.Child(faults.train_while_the_disk_fills, tmp_path / "run", 12).result()
-    assert "older ones are intact" in message
+    child = processes.Child(faults.train_while_the_disk_fills, tmp_path / "run", 12)
+    assert "older ones are intact" in child.result() and "ERROR" not in child.output()
     assert checkpoint_model(tmp_path / "run" / "checkpoints" / "4") is not None
     assert toy.train(tmp_path / "run").fingerprint() == toy.train(tmp_path / "straight").fingerprint()
     assert sorted(path.name for path in (tmp_path / "run" / "checkpoints").iterdir()) == ["12", "8"]

@@ -22,7 +22,7 @@ def wait_for(condition, child):
 
 def test_kills_end_in_exactly_the_uninterrupted_weights(pretraining, pretrained, tmp_path):
     settings, workdir, rng = pretraining | {"checkpoint_every": 2}, tmp_path / "run", random.Random(0)
-    if 4 * KILLS > settings["steps"]:
+    if settings["steps"] < 4 * KILLS:
         settings["steps"], pretrained = 8 * KILLS, tmp_path / "straight"
         jobs.run("homdino", settings, pretrained)
     words = command("homdino", workdir, settings)

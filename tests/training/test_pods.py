@@ -112,7 +112,11 @@ def test_two_hosts_resume_the_run_of_one(on_two_hosts, pretrained):
 
 @pytest.mark.parametrize(
     ("case", "message"),
-    [("other settings", "holds a run with other settings"), ("odd batch", "Use 8"), ("hosts differ", "hosts differ in")],
+    [
+        ("other settings", "holds a run with other settings"),
+        ("odd batch", "Use 8"),
+        ("hosts differ", "hosts differ in"),
+    ],
 )
 def test_every_host_hears_a_refusal(case, message, on_two_hosts):
     _, statuses, outputs = on_two_hosts

@@ -4,7 +4,7 @@ import jax
 import pytest
 from training import faults, processes
 
-from imaginefsl_jax import cli
+from imaginefsl_jax import cli, jobs
 from imaginefsl_jax.config import settings
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.model_store import load_model
@@ -45,6 +45,19 @@ def test_a_refused_batch_leaves_the_workdir_to_the_corrected_command(batch_on):
     with pytest.raises(UserError, match="Use 192, or leave batch_size unset"):
         batch_on(32, 200)
     assert batch_on(32, 192) == 192
+
+
+def test_a_rounded_batch_keeps_the_epochs_and_scales_the_rate(pretraining, tmp_path, monkeypatch):
+    def stop(method, *rest):
+        raise InterruptedError(method.recipe)
+
+    monkeypatch.setattr(jax, "device_count", lambda: 32)
+    monkeypatch.setattr("imaginefsl_jax.workflows.homdino.train", stop)
+    defaults = {key: value for key, value in pretraining.items() if key not in ("steps", "batch_size", "learning_rate")}
+    with pytest.raises(InterruptedError) as stopped:
+        jobs.run("homdino", defaults | {"epochs": 1600}, tmp_path)
+    (recipe,) = stopped.value.args
+    assert (recipe.steps, recipe.learning_rate[0]) == (1600 * 12 // 192, pytest.approx(1e-4 * 192 / 1024))
 
 
 def test_only_a_crashs_own_leftovers_are_removed(tmp_path):
