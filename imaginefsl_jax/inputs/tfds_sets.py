@@ -4,11 +4,11 @@ import hashlib
 import io
 import logging
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from imaginefsl_jax import resources
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import storage
@@ -95,8 +95,7 @@ def _labels(source: TfdsSource, count: int, key: str, identity: str) -> np.ndarr
     """Labels lie inside the records, so the first use reads the whole split and later ones read a cache."""
     from imaginefsl_jax.files import write_atomic
 
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    cache = caches / "imaginefsl_jax" / "tfds-labels-v1" / f"{hashlib.sha256(identity.encode()).hexdigest()}.npy"
+    cache = resources.cache("tfds-labels-v1", f"{hashlib.sha256(identity.encode()).hexdigest()}.npy")
     if cache.exists():
         return np.load(cache)
     logger.info("Reading the labels of %d examples, once.", count)
