@@ -1,5 +1,6 @@
-"""Each notebook in a kernel of its own, with the tiny CLIP and a few steps."""
+"""Each notebook in a Jupyter kernel, with the tiny CLIP and a few steps."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -7,6 +8,8 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from jupyter_client import AsyncKernelManager
+from jupyter_core.utils import run_sync
 from nbclient import NotebookClient
 
 CHECKOUT = Path(__file__).parents[2]
@@ -23,36 +26,48 @@ training |= {"steps": 10, "batch_size": 16}
 """
 
 
-def execute(name, small, folder, monkeypatch):
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    """One for all notebooks, since importing JAX and PyTorch takes as long as running one."""
+    environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
+    environment |= {"PYTHONPATH": str(CHECKOUT), "IPYTHONDIR": str(tmp_path_factory.mktemp("ipython"))}
+    manager = AsyncKernelManager()
+    run_sync(manager.start_kernel)(env=environment)
+    yield manager
+    run_sync(manager.shutdown_kernel)()
+
+
+def execute(name, small, folder, kernel):
     """Runs all but the install, with `small` after the parameters. Gives the text and the number of pictures."""
     notebook = nbformat.read(NOTEBOOKS[name], 4)
-    del notebook.cells[0]
+    notebook.cells[0].source = f"import os\nos.chdir({str(folder)!r})\n%reset -f"
     [parameters] = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())]
     parameters.source += small
-    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT))
-    monkeypatch.setenv("IPYTHONDIR", str(folder / ".ipython"))
-    monkeypatch.delenv("MPLBACKEND", raising=False)
-    NotebookClient(notebook, timeout=600, startup_timeout=300).execute(cwd=folder)
+    client = NotebookClient(notebook, km=kernel, timeout=600, startup_timeout=300)
+    try:
+        client.execute()
+    finally:
+        client.kc.stop_channels()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     text = "".join(output.text for output in outputs if output.get("name") == "stdout")
     return text, sum("image/png" in output.get("data", ()) for output in outputs)
 
 
-def test_fine_tuning_with_nothing_uploaded(tiny_clip, tmp_path, monkeypatch):
-    text, pictures = execute("finetune", FEW_SHOT.format(clip=tiny_clip), tmp_path, monkeypatch)
+def test_fine_tuning_with_nothing_uploaded(tiny_clip, tmp_path, kernel):
+    text, pictures = execute("finetune", FEW_SHOT.format(clip=tiny_clip), tmp_path, kernel)
     instant, _ = map(float, re.findall(r"'accuracy': ([\d.]+)", text))
     assert instant > 50 and pictures == 4 and (tmp_path / "my_classifier.zip").exists()
 
 
-def test_lora_and_export_with_an_uploaded_archive(tiny_clip, colours, tmp_path, monkeypatch):
+def test_lora_and_export_with_an_uploaded_archive(tiny_clip, colours, tmp_path, kernel):
     shutil.make_archive(tmp_path / "photos", "zip", colours.parent, colours.name)
-    text, pictures = execute("lora_export", FEW_SHOT.format(clip=tiny_clip), tmp_path, monkeypatch)
+    text, pictures = execute("lora_export", FEW_SHOT.format(clip=tiny_clip), tmp_path, kernel)
     assert float(re.search(r"'accuracy': ([\d.]+)", text)[1]) >= 90 and not (tmp_path / "digits").exists()
     assert float(re.search(r"at most (\S+)\.", text)[1]) < 1e-4 and pictures == 3
 
 
-def test_fractals_with_nothing_uploaded(tmp_path, monkeypatch):
-    text, pictures = execute("fractals_ofdb", OFDB, tmp_path, monkeypatch)
+def test_fractals_with_nothing_uploaded(tmp_path, kernel):
+    text, pictures = execute("fractals_ofdb", OFDB, tmp_path, kernel)
     assert "'accuracy'" in text and pictures == 4 and list(tmp_path.glob("runs/export-*/network.pth"))
 
 
