@@ -61,6 +61,10 @@ class HomDinoWithText(HomDino):
     """As in SLIP, the CLIP loss reads a pass of its own: the student's CLS of the second view, without a mask."""
 
     kind = "homdino_text"
+    student: Any  # a `Network` with a `text_adapter` added
+    text_tower: TextTower
+    clip_weight: float
+    chunk_size: int | None
 
     @classmethod
     def check(cls, images: ImageSet) -> None:
@@ -114,6 +118,7 @@ class ImagineFslWithText(ImagineFsl):
     """The VL classifier works where the CLIP loss did: it reads the adapter's CLS, and starts from adapted prompts."""
 
     kind = "finetune_text"
+    log_scale: nnx.Param
 
     def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs, *, adapter: Mapping[str, Any]) -> None:
         super().__init__(clip, classes, rngs, adapter=adapter)

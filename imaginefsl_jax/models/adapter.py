@@ -61,4 +61,5 @@ class Adapter(nnx.Module):
         *earlier, last = self.stack.blocks
         for block in earlier:
             tokens = block(tokens)
-        return last.mixer.weights(last.mixer_norm(tokens))[:, :, 0, 1:]
+        attention: Any = last.mixer
+        return attention.weights(last.mixer_norm(tokens))[:, :, 0, 1:]

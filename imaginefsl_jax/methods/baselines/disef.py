@@ -35,6 +35,7 @@ class Disef(TunedText):
     def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs, *, lora: Mapping[str, Any]) -> None:
         super().__init__(clip, classes, rngs)
         self.tower, self.text_tower = weights.replace(clip.image, {}), weights.replace(clip.text, {})
+        block: Any
         for block in (*self.tower.stack.blocks, *self.text_tower.stack.blocks):
             block.mixer.qkv.lora = QueryValueLora(block.mixer.qkv, **lora, rngs=rngs)
 
@@ -43,7 +44,8 @@ class Disef(TunedText):
         return cls(task.clip, task.classes, nnx.Rngs(config.seed), lora=lora_settings(config)).started(task)
 
     def settings(self) -> dict[str, Any]:
-        return {"lora": self.tower.stack.blocks[0].mixer.qkv.lora.settings()}
+        attention: Any = self.tower.stack.blocks[0].mixer
+        return {"lora": attention.qkv.lora.settings()}
 
     def prompts(self, task: Task) -> list[str]:
         return [prompts[0] for prompts in task.prompts]
