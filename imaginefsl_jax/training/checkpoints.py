@@ -53,7 +53,8 @@ class Checkpoints:
         step = hosts.on_leader(functools.partial(self._read_newest, values))
         if not step:
             return 0, like
-        return step, jax.tree.structure(like).unflatten(hosts.from_leader(jax.device_get(list(values.values()))))
+        leaves = hosts.from_leader(jax.device_get(list(values.values())))
+        return step, jax.tree.unflatten(jax.tree.structure(like), leaves)
 
     def _read_newest(self, values: Arrays) -> int:
         """Replaces `values` with those of the newest sound checkpoint, and returns its step."""

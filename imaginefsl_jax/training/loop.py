@@ -120,7 +120,9 @@ class _Trials:
 
     def __init__(self, methods: Mapping[str, Method], batch_size: int, config: ConfigDict) -> None:
         started = {name: start(method, batch_size, config.chunk_size) for name, method in methods.items()}
-        self._steps, self._states, self._frozen = ({name: v[i] for name, v in started.items()} for i in range(3))
+        self._steps = {name: step for name, (step, _, _) in started.items()}
+        self._states = {name: state for name, (_, state, _) in started.items()}
+        self._frozen = {name: frozen for name, (_, _, frozen) in started.items()}
         self._seed = np.uint32(config.seed)
         self.lengths = {name: int(method.steps[...]) for name, method in methods.items()}
         self.dropped: set[str] = set()
