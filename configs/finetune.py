@@ -13,5 +13,5 @@ from imaginefsl_jax.config import adapter_settings, few_shot_settings, training_
 
 def get_config() -> ConfigDict:
     grid = {"learning_rate": (1e-6, 1e-5, 1e-4, 1e-3), "epochs": tuple(range(10, 90, 10))}
-    training = training_settings(learning_rate=3e-4, epochs=20, search=grid)
+    training = training_settings(learning_rate=3e-4, epochs=15, search=grid)
     return few_shot_settings("finetune", adapter=adapter_settings(), **training)

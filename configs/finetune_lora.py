@@ -27,6 +27,6 @@ def get_config() -> ConfigDict:
         lora_rank=16,
         lora_alpha=32.0,
         lora_dropout=0.1,
-        lora_learning_rate=1e-4,
-        **training_settings(learning_rate=1e-4, epochs=10, search=grid),
+        lora_learning_rate=3e-4,
+        **training_settings(learning_rate=3e-4, epochs=10, search=grid),
     )

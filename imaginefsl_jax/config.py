@@ -74,7 +74,7 @@ def training_settings(learning_rate: float, epochs: int, search: Mapping[str, An
         "weight_decay": 1e-4,
         "real_weight": 0.8,
         "augment": True,
-        "smallest_crop": 0.08,
+        "smallest_crop": automatic(float),
         "search": {"enabled": False, "exhaustive": True, **search},
     }
 

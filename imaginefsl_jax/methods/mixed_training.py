@@ -19,6 +19,10 @@ from imaginefsl_jax.training.method import Batch, Method, Metrics
 from imaginefsl_jax.training.optimizers import adamw
 from imaginefsl_jax.weights import Frozen
 
+# The smallest share of a picture that a crop keeps. The paper's suits its long runs with generated images; on the
+# shots alone, a run is too short to learn from crops that small.
+_PAPER_CROP, _GENTLE_CROP = 0.08, 0.6
+
 
 class MixedTraining(Method):
     """The sum of the branches' cross-entropies, weighted by where each image came from."""
@@ -69,7 +73,7 @@ def mixed_batches(
         "batch_size": batch_size // len(sets),
         "rows": slice(rows.start // len(sets), rows.stop // len(sets)),
         "size": task.clip.config.size,
-        "area": (config.smallest_crop, 1.0),
+        "area": (config.smallest_crop or (_PAPER_CROP if task.synthetic else _GENTLE_CROP), 1.0),
         "start_step": first_step,
     }
     with contextlib.ExitStack() as stack:
