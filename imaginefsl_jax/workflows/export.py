@@ -9,10 +9,10 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.convert.timm import write_timm
 from imaginefsl_jax.errors import UserError, check_choice, require
 from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models import networks
+from imaginefsl_jax.models.timm_files import write_timm
 from imaginefsl_jax.training.workdir import open_run
 from imaginefsl_jax.workflows.export_official import official_files
 from imaginefsl_jax.workflows.export_parts import PRECISION, Files

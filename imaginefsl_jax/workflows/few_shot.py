@@ -43,7 +43,9 @@ class Problem:
         self.searches = "search" in config and config.search.enabled
         if self.searches and data.validation is None:
             raise UserError("A search needs validation pictures. Add a val/ folder, or leave search.enabled off.")
-        pretrained = open_model(config.pretrained, "pretrained") if config.get("pretrained") else None
+        pretrained = None
+        if config.get("pretrained"):
+            pretrained = open_model(config.pretrained, "pretrained", clip=config.clip, precision=config.precision)
         clip = load_clip(config.clip, config.precision)
         self.inputs["clip"] = clip.fingerprint
         if pretrained is not None:
@@ -51,12 +53,12 @@ class Problem:
                 raise UserError(f"{config.pretrained} was not trained on CLIP. Set pretrained to a homdino run.")
             clip.check_is(pretrained.spec["clip"], config.pretrained)
             self.inputs["pretrained"] = pretrained.fingerprint()
+        data.check_pictures()
         data = self.data
         self.task = Task(clip, data.shots, data.prompts, data.named, data.synthetic, data.validation, pretrained)
 
     def solve(self, job: Run) -> dict[str, Any]:
         data, task = self.data, self.task
-        data.check_pictures()
         leaks = data.leaks()
         if hosts.is_leader():
             data.write_shots(job.path / "shots.csv")

@@ -75,7 +75,7 @@ def _adapter_figures(config: ConfigDict) -> Iterator[tuple[str, Any]]:
 
 def inspect(path: str, images: ImageSet, clip_source: str = "", precision: str = "auto") -> dict[str, np.ndarray]:
     """A model's CLS `attention` [images, grid, grid], the mean over heads, and its adapter's output `patches`."""
-    stored = open_model(path, "models")
+    stored = open_model(path, "models", clip=clip_source, precision=precision)
     spec = stored.spec.get("settings", stored.spec)
     if "adapter" not in spec:
         raise UserError(f"{path} has no adapter to look into ({stored.kind}). Give a pretraining or finetune run.")

@@ -8,12 +8,12 @@ from timm.optim import create_optimizer_v2
 from timm.scheduler import CosineLRScheduler
 
 from imaginefsl_jax.augment.deit import DeitRecipe
-from imaginefsl_jax.convert.timm import to_state_dict
 from imaginefsl_jax.fractals import spatial
 from imaginefsl_jax.methods.examples import HostCrops, Pictures, PointClouds
 from imaginefsl_jax.methods.supervised import Optimisation, Supervised, Targets
 from imaginefsl_jax.models.architecture import Architecture
 from imaginefsl_jax.models.networks import new_network
+from imaginefsl_jax.models.timm_files import to_state_dict
 from imaginefsl_jax.training.step import start
 
 SMALL = Architecture("vit", 16, (1,), patch=4, heads=2, image_size=8)

@@ -15,10 +15,10 @@ from timm.models.resnet import Bottleneck, ResNet
 from timm.models.vision_transformer import VisionTransformer
 
 from imaginefsl_jax import weights
-from imaginefsl_jax.convert import timm as convert
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models import networks
+from imaginefsl_jax.models import timm_files as convert
 from imaginefsl_jax.models.architecture import ARCHITECTURES
 from imaginefsl_jax.models.deit import resize_positions
 
