@@ -18,7 +18,7 @@ def get_config() -> ConfigDict:
         images="",  # a file, a folder or a glob
         pictures=6,  # at most so many of them, evenly spaced
         components=10,  # features in the histograms, drawn by the seed
-        bandwidth=1.0,  # of the Gaussian kernel of the density curves
+        bandwidth=1.0,  # of the density curves, as a multiple of Scott's rule
         tables=(),
         format="png",  # png, pdf or svg
         clip="",

@@ -17,7 +17,7 @@ def _grid(rows: int, columns: int, width: float, height: float) -> tuple[Figure,
 
 
 def _show(panel: Any, picture: np.ndarray) -> None:
-    panel.imshow(picture)
+    panel.imshow(picture, cmap="gray")
     panel.set(xticks=[], yticks=[])
 
 
@@ -26,18 +26,21 @@ def attention_figure(pictures: np.ndarray, maps: Mapping[str, np.ndarray]) -> Fi
     figure, panels = _grid(1 + len(maps), len(pictures), 1.6, 1.6)
     for row, title in zip(panels, ["pictures", *maps], strict=True):
         row[0].set_ylabel(title, **_PLAIN)
-        for panel, picture in zip(row, pictures, strict=True):
-            _show(panel, picture)
+    for panel, picture in zip(panels[0], pictures, strict=True):
+        _show(panel, picture)
     for row, attention in zip(panels[1:], maps.values(), strict=True):
-        for panel, weights in zip(row, attention, strict=True):
+        for panel, picture, weights in zip(row, pictures, attention, strict=True):
+            _show(panel, picture.mean(-1))  # In grey, so that colour means attention alone.
             extent = panel.images[0].get_extent()
             panel.imshow(weights, cmap="inferno", alpha=0.65, interpolation="bilinear", extent=extent)
     return figure
 
 
 def density(values: np.ndarray, at: np.ndarray, bandwidth: float) -> np.ndarray:
-    """A Gaussian kernel density estimate. The bandwidth is in the values' units, not a share of their spread."""
-    return norm.pdf(at[:, None], values, bandwidth).mean(1)
+    """A Gaussian kernel density estimate. `bandwidth` multiplies the width that Scott's rule gives."""
+    # Not scipy's gaussian_kde, which refuses values that are all equal.
+    width = bandwidth * max(values.std(ddof=1), 1e-6) * len(values) ** -0.2
+    return norm.pdf(at[:, None], values, width).mean(1)
 
 
 def features_figure(pictures: np.ndarray, patches: np.ndarray, components: Sequence[int], bandwidth: float) -> Figure:
@@ -47,7 +50,7 @@ def features_figure(pictures: np.ndarray, patches: np.ndarray, components: Seque
         _show(row[0], picture)
         for panel, component in zip(row[1:], components, strict=True):
             values = tokens[:, component]
-            at = np.linspace(values.min() - 3 * bandwidth, values.max() + 3 * bandwidth, 200)
+            at = np.linspace(values.min() - values.std(), values.max() + values.std(), 200)
             panel.hist(values, bins="sqrt", density=True, color="lightsteelblue")
             panel.plot(at, density(values, at, bandwidth), color="firebrick")
             panel.set_yticks([])

@@ -8,13 +8,14 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 import optax
+from flax import nnx
 from ml_collections import ConfigDict
 
-from imaginefsl_jax import sharding
+from imaginefsl_jax import sharding, weights
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.loader import training_batches
 from imaginefsl_jax.model_store import StoredModel
-from imaginefsl_jax.models.adapter import AdapterConfig
+from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
 from imaginefsl_jax.models.clip import Clip
 from imaginefsl_jax.training.method import Batch, Method
 from imaginefsl_jax.training.optimizers import adamw, not_bias_or_norm
@@ -96,6 +97,24 @@ class WarmCosine:
 
     def optimizer(self, step: jax.Array) -> optax.GradientTransformation:
         return adamw({"": self.rate(step)}, self.weight_decay, not_bias_or_norm, self.b2)
+
+
+class WithoutTeacher(Pretraining):
+    """The adapter, and any head that a subclass adds, trained by gradient alone on frozen tokens."""
+
+    def __init__(self, setup: Setup, schedule: WarmCosine, rngs: nnx.Rngs, drop_path: float = 0.0) -> None:
+        super().__init__(setup.steps)
+        self.tower, self.clip = setup.clip.image, tuple(setup.clip.identity().items())
+        self.adapter, self.schedule = Adapter(setup.adapter, rngs, drop_path), schedule
+
+    def optimizer(self, step: jax.Array) -> optax.GradientTransformation:
+        return self.schedule.optimizer(step)
+
+    def example_bytes(self) -> int:
+        return 2 * self.adapter.stack.example_bytes(self.tower.config.tokens)
+
+    def result(self) -> StoredModel:
+        return pretrained_adapter(self.clip, self.adapter.config, weights.arrays(self, nnx.Param))
 
 
 def in_chunks(function: Callable[[Batch], Any], batch: Batch, example_bytes: int, chunk_size: int | None) -> Any:

@@ -1,13 +1,13 @@
 import numpy as np
-from sklearn.neighbors import KernelDensity
+from scipy.stats import gaussian_kde
 
 from imaginefsl_jax.evaluation.plots import density, shots_figure
 
 
-def test_the_density_has_an_absolute_bandwidth():
+def test_the_density_is_scipys_and_takes_equal_values():
     values, at = np.random.default_rng(0).normal(0, 5, 49), np.linspace(-9, 9, 20)
-    theirs = np.exp(KernelDensity(bandwidth=1.0).fit(values[:, None]).score_samples(at[:, None]))
-    np.testing.assert_allclose(density(values, at, 1.0), theirs)
+    np.testing.assert_allclose(density(values, at, 1.0), gaussian_kde(values)(at))
+    assert np.isfinite(density(np.ones(9), at, 1.0)).all()
 
 
 def test_accuracies_are_drawn_in_order_of_shots():

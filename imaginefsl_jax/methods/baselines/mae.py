@@ -5,18 +5,15 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import nnx
 
-from imaginefsl_jax import weights
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.layers.block import transformer
 from imaginefsl_jax.layers.linear import SMALL_NORMAL, Linear
 from imaginefsl_jax.layers.norm import LayerNorm
 from imaginefsl_jax.layers.patches import normalise_pixels, to_patches
-from imaginefsl_jax.methods.pretraining import Pretraining, Setup, WarmCosine, pretrained_adapter
-from imaginefsl_jax.model_store import StoredModel
-from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
+from imaginefsl_jax.methods.pretraining import Setup, WarmCosine, WithoutTeacher
+from imaginefsl_jax.models.adapter import AdapterConfig
 from imaginefsl_jax.training.method import Batch, Metrics
 
 
@@ -48,21 +45,18 @@ class Decoder(nnx.Module):
         return self.prediction(self.output_norm(x[:, seen:])).astype(jnp.float32)
 
 
-class Mae(Pretraining):
+class Mae(WithoutTeacher):
     kind = "mae"
     paper_batch = 2048
     crop_area = (0.2, 1.0)
 
     def __init__(self, setup: Setup) -> None:
-        super().__init__(setup.steps)
         tower, rngs = setup.clip.config, nnx.Rngs(setup.config.seed)
+        super().__init__(setup, WarmCosine.of(setup, 1.5e-4 / 256, b2=0.95), rngs)
         self.visible = int(tower.grid**2 * (1 - setup.config.mask_ratio))
         if not 0 < self.visible < tower.grid**2:
             raise UserError(f"mask_ratio must hide some of the {tower.grid**2} patches but not all. MAE's is 0.75.")
-        self.tower, self.clip = setup.clip.image, tuple(setup.clip.identity().items())
-        self.adapter = Adapter(setup.adapter, rngs)
         self.decoder = Decoder(setup.adapter, tower.grid, tower.patch, rngs)
-        self.schedule = WarmCosine.of(setup, 1.5e-4 / 256, b2=0.95)
 
     @classmethod
     def create(cls, setup: Setup) -> Self:
@@ -90,12 +84,3 @@ class Mae(Pretraining):
         hidden = jnp.take_along_axis(patches, chunk["order"][:, 1 + self.visible :, None] - 1, 1)
         targets = (hidden - hidden.mean(-1, keepdims=True)) / jnp.sqrt(hidden.var(-1, ddof=1, keepdims=True) + 1e-6)
         return jnp.square(self.decoder(self.adapter(chunk["tokens"]), chunk["order"]) - targets).mean(), {}
-
-    def optimizer(self, step: jax.Array) -> optax.GradientTransformation:
-        return self.schedule.optimizer(step)
-
-    def example_bytes(self) -> int:
-        return 2 * self.adapter.stack.example_bytes(self.tower.config.tokens)
-
-    def result(self) -> StoredModel:
-        return pretrained_adapter(self.clip, self.adapter.config, weights.arrays(self, nnx.Param))

@@ -6,27 +6,21 @@ import jax
 import optax
 from flax import nnx
 
-from imaginefsl_jax import weights
 from imaginefsl_jax.augment.recipes import few_shot
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.image_set import UNLABELLED, ImageSet
 from imaginefsl_jax.layers.linear import Linear
-from imaginefsl_jax.methods.pretraining import Pretraining, Setup, WarmCosine, pretrained_adapter
-from imaginefsl_jax.model_store import StoredModel
-from imaginefsl_jax.models.adapter import Adapter
+from imaginefsl_jax.methods.pretraining import Setup, WarmCosine, WithoutTeacher
 from imaginefsl_jax.training.method import Batch, Metrics
 
 
-class SupervisedAdapter(Pretraining):
+class SupervisedAdapter(WithoutTeacher):
     kind = "supervised"
 
     def __init__(self, setup: Setup) -> None:
-        super().__init__(setup.steps)
         rngs, init = nnx.Rngs(setup.config.seed), nnx.initializers.normal(0.01)
-        self.tower, self.clip = setup.clip.image, tuple(setup.clip.identity().items())
-        self.adapter = Adapter(setup.adapter, rngs, setup.config.drop_path)
+        super().__init__(setup, WarmCosine.of(setup, 1e-4 / 200), rngs, setup.config.drop_path)
         self.head = Linear(self.adapter.pool.size, len(setup.images.classes), init=init, exact=True, rngs=rngs)
-        self.schedule = WarmCosine.of(setup, 1e-4 / 200)
 
     @classmethod
     def check(cls, images: ImageSet) -> None:
@@ -47,12 +41,3 @@ class SupervisedAdapter(Pretraining):
         logits = self.head(self.adapter.pool(self.adapter(chunk["tokens"], chunk["keys"])))
         loss = optax.softmax_cross_entropy_with_integer_labels(logits, chunk["label"]).mean()
         return loss, {"train_accuracy": 100 * (logits.argmax(-1) == chunk["label"]).mean()}
-
-    def optimizer(self, step: jax.Array) -> optax.GradientTransformation:
-        return self.schedule.optimizer(step)
-
-    def example_bytes(self) -> int:
-        return 2 * self.adapter.stack.example_bytes(self.tower.config.tokens)
-
-    def result(self) -> StoredModel:
-        return pretrained_adapter(self.clip, self.adapter.config, weights.arrays(self, nnx.Param))
