@@ -100,7 +100,7 @@ def _compare(options: argparse.Namespace, folder: Path) -> None:
 
 def _run_side(work: Workload, kind: str, job: str) -> dict[str, Any]:
     if kind == "set_up":
-        return _set_up(work)
+        return set_up(work)
     if kind == "ours":
         from benchmarks import ours as module
 
@@ -115,7 +115,7 @@ def _run_side(work: Workload, kind: str, job: str) -> dict[str, Any]:
     return figures | {"peak_bytes": module.peak_bytes() or 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
 
 
-def _set_up(work: Workload) -> dict[str, Any]:
+def set_up(work: Workload) -> dict[str, Any]:
     import jax
 
     from benchmarks.random_clip import VOCABULARY, write_random_clip

@@ -16,11 +16,13 @@ from timm.models.vision_transformer import VisionTransformer
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.layers.linear import with_precision
 from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.models import timm_files as convert
 from imaginefsl_jax.models.architecture import ARCHITECTURES
 from imaginefsl_jax.models.deit import resize_positions
+from imaginefsl_jax.precision import Precision
 
 SMALL = {
     "vit": lambda: VisionTransformer(32, 8, num_classes=5, embed_dim=192, depth=2, num_heads=3),
@@ -136,3 +138,15 @@ def test_other_files_are_refused_with_the_cause(change, cause, tmp_path):
     torch.save(change(dict(reference("vit").state_dict())), tmp_path / "other.pth")
     with pytest.raises(UserError, match=cause):
         convert.read_timm(tmp_path / "other.pth")
+
+
+@pytest.mark.parametrize("family", SMALL)
+def test_sixteen_bits_give_nearly_the_same_gradients(family, tmp_path):
+    torch.save({"model": reference(family).state_dict()}, tmp_path / "last.pth")
+    network = with_precision(networks.restore(convert.read_timm(tmp_path / "last.pth")), Precision("bfloat16"))
+    gradient = jax.grad(lambda params: (weights.replace(network, params)(PIXELS) ** 2).mean())
+    ours = jax.jit(gradient)(weights.arrays(network, nnx.Param))
+    model = reference(family).eval()
+    (theirs,) = torch.autograd.grad(torch_logits(model).square().mean(), model.get_classifier().weight)
+    assert relative_error(ours["head.kernel"].T, theirs) < 0.05
+    assert all(np.isfinite(array).all() for array in ours.values())

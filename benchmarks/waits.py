@@ -1,0 +1,79 @@
+"""Times what people wait for, with a random ViT-B/16 and a warm compilation cache.
+
+python -m benchmarks.waits
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.run import set_up
+from benchmarks.workload import Workload
+
+
+def command(*arguments: str) -> tuple[float, float]:
+    """The seconds and the peak gigabytes of a fresh process."""
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, "main.py", *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"This failed: main.py {' '.join(arguments)}")
+    return time.perf_counter() - start, usage.ru_maxrss / 1e6
+
+
+def main(folder: Path, scratch: Path) -> None:
+    import jax
+
+    from imaginefsl_jax import FewShotClassifier
+    from imaginefsl_jax.evaluation.embeddings import embed_images
+    from imaginefsl_jax.inputs.datasets import open_images
+    from imaginefsl_jax.models.clip import load_clip
+
+    work = Workload(folder, False, "auto", 0)
+    set_up(work)
+    print(f"--help: {min(command('--help')[0] for _ in range(3)):.2f} s")
+
+    clip, pictures = load_clip(str(work.clip)), open_images(work.labelled)
+    rounds = []
+    for _ in range(2):
+        start = time.perf_counter()
+        embed_images(clip, pictures)
+        middle = time.perf_counter()
+        model = FewShotClassifier.fit(work.labelled, clip=work.clip)
+        rounds.append((middle - start, time.perf_counter() - middle))
+    for label, (encoding, fitting) in zip(("first", "second"), rounds, strict=True):
+        print(f"{len(pictures)} pictures, {label} time: encoding {encoding:.1f} s, instant {fitting:.1f} s")
+
+    model.save(scratch / "model")
+    paths = sorted(work.labelled.rglob("*.jpg"))
+    model.predict(paths[:1])
+    compilations = []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: compilations.append("compile" in event)
+    )
+    start = time.perf_counter()
+    model.predict(paths[:5])
+    print(
+        f"a second predict call, on 5 pictures: {time.perf_counter() - start:.2f} s, {sum(compilations)} compilations"
+    )
+
+    one = [
+        "--config=predict",
+        f"--workdir={scratch / 'out'}",
+        f"--config.model={scratch / 'model'}",
+        f"--config.images={paths[0]}",
+    ]
+    print("one picture in a fresh process: {:.1f} s, {:.1f} GB".format(*min(command(*one) for _ in range(2))))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, help="the generated inputs of benchmarks.run, to use them again")
+    with tempfile.TemporaryDirectory() as temporary:
+        main(parser.parse_args().folder or Path(temporary), Path(temporary))

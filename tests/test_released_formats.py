@@ -1,0 +1,31 @@
+"""Files that a release wrote must open, whole, in every later one. Never regenerate a fixture here: add the next."""
+
+import json
+import shutil
+
+import golden
+import numpy as np
+import pytest
+
+from imaginefsl_jax import FewShotClassifier
+from imaginefsl_jax.model_store import load_model
+from imaginefsl_jax.workflows.model_files import open_model
+
+FORMAT_1 = golden.FIXTURES / "format_1"
+
+
+@pytest.mark.parametrize("method", ["instant", "finetune", "finetune_lora"])
+def test_a_saved_model_predicts_as_it_did(method, tiny_clip, colours):
+    model = FewShotClassifier.load(FORMAT_1 / method, clip=tiny_clip, precision="float32")
+    expected = json.loads((FORMAT_1 / "probabilities.json").read_text())[method]
+    np.testing.assert_allclose(
+        model.predict_proba(sorted(colours.glob("test/*/0.png"))), expected, rtol=0.01, atol=1e-5
+    )
+
+
+def test_a_checkpoint_still_gives_its_model(tmp_path):
+
+    workdir = shutil.copytree(FORMAT_1 / "homdino", tmp_path / "homdino")
+    finished = load_model(workdir)
+    shutil.rmtree(workdir / "model")
+    assert open_model(str(workdir), "pretrained").fingerprint() == finished.fingerprint()
