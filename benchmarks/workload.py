@@ -61,7 +61,7 @@ class Workload:
 
 @dataclasses.dataclass(frozen=True)
 class Side:
-    """`call` does `units` of work, perhaps asynchronously; `wait` takes what it returned and blocks until it is done."""
+    """`call` does `units` of work, perhaps asynchronously; `wait` blocks on what it returned."""
 
     call: Callable[[], Any]
     units: int

@@ -26,6 +26,6 @@ def set_up() -> None:
         logger.addHandler(_AboveProgressBars())
         logger.setLevel(logging.INFO)
         logger.propagate = False
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(resources.cache("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -13,7 +13,8 @@ from imaginefsl_jax.config import config_names, load_config
 from imaginefsl_jax.errors import require
 
 ROOT = Path(__file__).parents[1]
-FIXED_NAMES = "quickstart homdino finetune finetune_lora instant predict export ofdb_generate ofdb_pretrain ofdb_finetune synthesize"
+FIXED_NAMES = "quickstart homdino finetune finetune_lora instant predict export"
+FIXED_NAMES += " ofdb_generate ofdb_pretrain ofdb_finetune synthesize"
 
 
 def test_help_lists_every_job_without_importing_jax():

@@ -41,7 +41,7 @@ def choose_fusion(fuse: Callable[[float], np.ndarray], labels: np.ndarray, even:
 
 def calibrate(scores: np.ndarray, labels: np.ndarray, usual: float) -> tuple[float, float]:
     """The factor, near the usual one, that best turns scores into logits, and the mean cross-entropy with it."""
-    factors, rows = np.float32(usual * np.exp(_LOG_FACTORS)), np.arange(len(labels))
+    factors, rows = (usual * np.exp(_LOG_FACTORS)).astype(np.float32), np.arange(len(labels))
     losses = np.array([-log_softmax(factor * scores, -1)[rows, labels].sum() for factor in factors])
     best = np.argmin(losses + 0.5 * (_LOG_FACTORS / _LOG_FACTOR_SPREAD) ** 2)
     return float(factors[best]), float(losses[best] / len(labels))

@@ -31,7 +31,7 @@ def write_report(
     prompts: Mapping[str, Sequence[str]],
     metrics: Sequence[Mapping[str, Any]],
 ) -> None:
-    values = {"title": title, "results": results, "scores": scores, "split": split, "prompts": prompts}
+    values: dict[str, Any] = {"title": title, "results": results, "scores": scores, "split": split, "prompts": prompts}
     values["curves"] = [curve for name in _CURVES if (curve := _curve(name, metrics))]
     if scores is not None:
         values |= {"classes": _classes(scores), "matrix": _matrix(scores), "mistakes": _mistakes(scores)}

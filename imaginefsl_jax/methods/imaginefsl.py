@@ -79,7 +79,8 @@ class ImagineFslLora(ImagineFsl):
         return super().create(task, config, lora=lora_settings(config))
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {"lora": self.tower.stack.blocks[0].mixer.qkv.lora.settings()}
+        attention: Any = self.tower.stack.blocks[0].mixer
+        return super().settings() | {"lora": attention.qkv.lora.settings()}
 
     def encode(self, pixels: jax.Array) -> Features:
         return {"pixels": pixels}

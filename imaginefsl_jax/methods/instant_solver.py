@@ -52,7 +52,7 @@ def solve(
     features = _stacked([_scaled(examples.moments, spread, parts) for examples in sets])
     prior = np.concatenate([_centred((e.cosines - e.cosines.mean(0)) * named) for e in sets])
     labels = np.concatenate([examples.labels for examples in sets])
-    targets = _centred(np.float32(labels[:, None] == np.arange(len(named))))
+    targets = _centred((labels[:, None] == np.arange(len(named))).astype(np.float32))
     kernel = _gram(features)
 
     findings: dict[str, Any] = {}
@@ -68,8 +68,8 @@ def solve(
 
     confidence = 2 + 4 * np.log(len(named))  # about what held-out images ask for
     # A class's only picture cannot be left out.
-    testable = np.flatnonzero(np.bincount(main.labels)[main.labels] > 1) if real is not None else []
-    if len(testable) > count / 2:
+    testable = np.flatnonzero(np.bincount(main.labels)[main.labels] > 1)
+    if real is not None and len(testable) > count / 2:
         left_out = targets[testable] - fit.held_out_errors(coefficients, _folds(main.labels))[testable]
         left_out += penalty * gaps(main.cosines[testable], named)
         confidence, _ = calibrate(left_out, main.labels[testable], confidence)
@@ -130,7 +130,7 @@ def _generated_ridge(kernel: np.ndarray, prior: np.ndarray, targets: np.ndarray,
 
     def cost(ridge: float) -> float:
         # With the real images last, the factor's last rows describe them given the generated ones.
-        ridges = np.float32(np.where(np.arange(len(kernel)) < count, _RIDGE, ridge))
+        ridges = np.where(np.arange(len(kernel)) < count, _RIDGE, ridge).astype(np.float32)
         fit = _Fit(kernel[::-1, ::-1], ridges[::-1], prior[::-1], targets[::-1])
         residuals = (targets - fit.slope * prior)[::-1]
         whitened = scipy.linalg.solve_triangular(fit.factor, residuals, lower=True, check_finite=False)[-count:]

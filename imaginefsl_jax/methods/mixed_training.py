@@ -68,7 +68,7 @@ def mixed_batches(
     """Batches in which real and generated images alternate, or that hold the one kind that the task has."""
     sets = [images for images in (task.shots, task.synthetic) if images]
     # Each kind fills half of the batch, and the loss is a mean over all of it.
-    weights = np.float32([2 * config.real_weight, 2 * (1 - config.real_weight)] if len(sets) == 2 else [1])
+    weights = np.array([2 * config.real_weight, 2 * (1 - config.real_weight)] if len(sets) == 2 else [1], np.float32)
     options: dict[str, Any] = {
         "batch_size": batch_size // len(sets),
         "rows": slice(rows.start // len(sets), rows.stop // len(sets)),

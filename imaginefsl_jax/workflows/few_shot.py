@@ -39,7 +39,10 @@ class Problem:
         data = load_data(config)
         self.method.check(data.shots)
         self.inputs = data.fingerprints()
-        self.data, self.new_classes = data.halves() if config.base_to_new else (data, None)
+        self.data = data
+        self.new_classes: FewShotData | None = None
+        if config.base_to_new:
+            self.data, self.new_classes = data.halves()
         self.searches = "search" in config and config.search.enabled
         if self.searches and data.validation is None:
             raise UserError("A search needs validation pictures. Add a val/ folder, or leave search.enabled off.")

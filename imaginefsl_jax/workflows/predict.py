@@ -3,7 +3,7 @@
 import codecs
 import io
 import logging
-from typing import Any
+from typing import IO, Any, cast
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -32,13 +32,13 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
         labelled = np.zeros(len(images), bool)
         batches = predictor.probabilities(images, on_error=lambda index, message: _logger.warning(message))
         with open_atomic(job.path / "predictions.csv") if hosts.is_leader() else io.BytesIO() as stream:
-            writer = csv_writer(codecs.getwriter("utf-8")(stream))
+            writer = csv_writer(cast(IO[str], codecs.getwriter("utf-8")(stream)))
             writer.writerow(["path", "label", "probability"])
             for indices, probabilities in batches:
                 labelled[indices] = True
                 for index, row in zip(indices.tolist(), probabilities, strict=True):
                     writer.writerow([images.ids[index], predictor.classes[row.argmax()], f"{row.max():.6f}"])
-        unreadable = [images.ids[index] for index in np.flatnonzero(~labelled)]
+        unreadable = [images.ids[index] for index in np.flatnonzero(~labelled).tolist()]
         if len(unreadable) == len(images):
             raise UserError(f"None of the pictures can be read: {abridged(unreadable)}. Replace them.")
         results: dict[str, Any] = {"num_predicted": int(labelled.sum())}
