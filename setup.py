@@ -45,7 +45,7 @@ setup(
         "grain>=0.2.19",
         "huggingface_hub",
         "importlib_resources",
-        "jax>=0.10.2",
+        "jax>=0.10.2,<0.12.2",  # flax 0.12.12 cannot be imported with jax 0.12.2
         "jinja2",
         "matplotlib",
         "ml_collections",

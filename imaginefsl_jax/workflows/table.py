@@ -23,6 +23,7 @@ from imaginefsl_jax.training.workdir import open_run
 from imaginefsl_jax.workflows import few_shot
 
 _BENCHMARK = {name for name, known in KNOWN_SETS.items() if not known.test_only}
+_TITLES = {"finetune": "ImagineFSL", "finetune_lora": "ImagineFSL-LoRA"}
 _logger = logging.getLogger(__name__)
 
 
@@ -82,7 +83,9 @@ def _cell_config(config: ConfigDict, folder: str, root: str, shots: int, seed: i
 
 def _rows(runs: Mapping[str, Mapping[int, list]], names: Mapping[str, str], key: str, method: ConfigDict) -> list[dict]:
     published = json.loads(asset("published.json").read_bytes())
-    paper = published["finetune_lora" if method.method == "finetune_lora" or method.base_to_new else "finetune"]
+    # A method that the paper does not have is shown beside ImagineFSL, under that name.
+    theirs = "finetune_lora" if method.method == "finetune_lora" or method.base_to_new else "finetune"
+    paper = published[theirs]
 
     def row(label: str, name: str, values: Mapping[int, Any], zero_shot: float, seconds: float) -> dict[str, Any]:
         cells = {}
@@ -94,7 +97,7 @@ def _rows(runs: Mapping[str, Mapping[int, list]], names: Mapping[str, str], key:
                 "std": spread,
                 "paper": paper.get(name, {}).get(column),
             }
-        return {"set": label, "zero_shot": zero_shot, "shots": cells, "seconds": seconds}
+        return {"set": label, "zero_shot": zero_shot, "shots": cells, "seconds": seconds, "paper": _TITLES[theirs]}
 
     def collect(folders: list[str], label: str, name: str, value: Any, zero_shot: Any) -> dict[str, Any]:
         """A row of the mean over `folders`, with its spread over seeds."""
@@ -131,4 +134,5 @@ def _markdown(rows: list[dict[str, Any]], shots: tuple[int, ...]) -> str:
         )
     widths = [max(len(line[column]) for line in lines) for column in range(len(lines[0]))]
     lines.insert(1, ["-" * width for width in widths])
-    return "".join("| " + " | ".join(map(str.ljust, line, widths)) + " |\n" for line in lines)
+    table = "".join("| " + " | ".join(map(str.ljust, line, widths)) + " |\n" for line in lines)
+    return f"{table}\nThe paper's figures are those of {rows[0]['paper']} with ViT-B/16, pretraining and generated images.\n"
