@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 _WEIGHTS = np.linspace(0, 1, 51)
 _LOG_FACTORS = np.linspace(-2, 2, 33)
@@ -45,3 +45,9 @@ def calibrate(scores: np.ndarray, labels: np.ndarray, usual: float) -> tuple[flo
     losses = np.array([-log_softmax(factor * scores, -1)[rows, labels].sum() for factor in factors])
     best = np.argmin(losses + 0.5 * (_LOG_FACTORS / _LOG_FACTOR_SPREAD) ** 2)
     return float(factors[best]), float(losses[best] / len(labels))
+
+
+def trust(logits: np.ndarray, labels: np.ndarray) -> float:
+    """The mean probability of the true class, from 0 at chance to 1."""
+    truth, classes = softmax(logits, axis=1)[np.arange(len(labels)), labels].mean(), logits.shape[1]
+    return max(0.0, (float(truth) * classes - 1) / (classes - 1))

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from einops import rearrange
 from flax import nnx
-from jax.experimental.shard_alike import shard_alike
 
+from imaginefsl_jax import sharding
 from imaginefsl_jax.layers.linear import Initializer, Linear
 from imaginefsl_jax.layers.noise import Keys, fold
 from imaginefsl_jax.precision import Precision, matmul
@@ -63,8 +63,7 @@ def _fused(query: jax.Array, key: jax.Array, value: jax.Array, causal: bool) -> 
         query, key, value = (jnp.pad(x, ((0, 0), (0, 1), (0, 0), (0, 0))) for x in (query, key, value))
         if not causal:
             # JAX would hand each device's kernel the lengths of the whole batch.
-            rows = jax.lax.stop_gradient(query[:, 0, 0, 0])
             for name, length in (("query_seq_lengths", tokens + 1), ("key_value_seq_lengths", tokens)):
-                lengths[name] = shard_alike(jnp.full(batch, length, jnp.int32), rows)[0]
+                lengths[name] = jax.lax.with_sharding_constraint(jnp.full(batch, length, jnp.int32), sharding.by_rows())
     mixed = jax.nn.dot_product_attention(query, key, value, is_causal=causal, implementation="cudnn", **lengths)
     return mixed[:, :tokens]

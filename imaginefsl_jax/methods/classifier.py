@@ -78,8 +78,8 @@ class Classifier(nnx.Module):
         """One set of logits. This takes NumPy arrays too, so that weights can be tried on stored branches."""
         return branches[0]
 
-    def even_fusion(self, branches: list[Any]) -> tuple[float, float]:
-        """The weight and confidence at which the result is about the mean of these branches."""
+    def even_fusion(self, branches: list[Any], share: float = 1.0) -> tuple[float, float]:
+        """The weight and confidence at which the result is about the mean of `share` x one branch and the other."""
         return 1.0, 1.0
 
     def embed_unseen(self, task: Task) -> np.ndarray:

@@ -59,9 +59,9 @@ class ImagineFsl(Classifier):
         v, vl = (logits / ((logits**2).sum(-1, keepdims=True) + 1e-24) ** 0.5 for logits in branches)
         return weight * v + (1 - weight) * vl
 
-    def even_fusion(self, branches: list[Any]) -> tuple[float, float]:
+    def even_fusion(self, branches: list[Any], share: float = 1.0) -> tuple[float, float]:
         v, vl = (float(np.linalg.norm(logits, axis=-1).mean()) for logits in branches)
-        return v / (v + vl), (v + vl) / 2
+        return share * v / (share * v + vl), (share * v + vl) / 2
 
 
 class ImagineFslLora(ImagineFsl):
@@ -97,8 +97,8 @@ class ImagineFslLora(ImagineFsl):
     def fuse(self, branches: list[Any], weight: Any) -> Any:
         return weight * branches[0] + branches[1]
 
-    def even_fusion(self, branches: list[Any]) -> tuple[float, float]:
-        return 1.0, 0.5
+    def even_fusion(self, branches: list[Any], share: float = 1.0) -> tuple[float, float]:
+        return share, 0.5
 
 
 def lora_settings(config: ConfigDict) -> dict[str, Any]:

@@ -10,9 +10,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
-from scipy.special import softmax
 
-from imaginefsl_jax.evaluation.fusion import accuracy, calibrate
+from imaginefsl_jax.evaluation.fusion import accuracy, calibrate, trust
 from imaginefsl_jax.methods.classifier import CLIP_SCALE
 from imaginefsl_jax.weights import Arrays
 
@@ -64,7 +63,7 @@ def solve(
     coefficients = fit.solve(targets - fit.slope * prior)
     # With generated images alone, CLIP is right about them by construction, and their number is no evidence.
     shots = count / len(named) if real is not None else 1.0
-    penalty = np.float32(_PENALTY * _trust(main, named) ** 2 / np.sqrt(shots) * named)
+    penalty = np.float32(_PENALTY * trust(CLIP_SCALE * main.cosines, main.labels) ** 2 / np.sqrt(shots) * named)
 
     confidence = 2 + 4 * np.log(len(named))  # about what held-out images ask for
     # A class's only picture cannot be left out.
@@ -171,9 +170,3 @@ def _stacked(arrays: list[np.ndarray]) -> np.ndarray:
 
 def _centred(scores: np.ndarray) -> np.ndarray:
     return scores - scores.mean(1, keepdims=True)
-
-
-def _trust(examples: Examples, named: np.ndarray) -> float:
-    """The probability that zero-shot CLIP gives the true class, from 0 at chance to 1."""
-    truth = softmax(CLIP_SCALE * examples.cosines, axis=1)[np.arange(len(examples.labels)), examples.labels]
-    return max(0.0, (float(truth.mean()) * len(named) - 1) / (len(named) - 1))

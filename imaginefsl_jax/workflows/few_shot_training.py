@@ -13,10 +13,11 @@ from ml_collections import ConfigDict
 
 from imaginefsl_jax import hosts
 from imaginefsl_jax.config import override
-from imaginefsl_jax.evaluation.fusion import Fusion
+from imaginefsl_jax.evaluation.embeddings import embed_images
+from imaginefsl_jax.evaluation.fusion import Fusion, trust
 from imaginefsl_jax.files import write_atomic
 from imaginefsl_jax.layers.linear import with_precision
-from imaginefsl_jax.methods.classifier import Classifier
+from imaginefsl_jax.methods.classifier import CLIP_SCALE, Classifier
 from imaginefsl_jax.methods.mixed_training import MixedTraining, mixed_batches
 from imaginefsl_jax.methods.registry import classifier_type
 from imaginefsl_jax.methods.scoring import stored_branches, validate, with_fusion
@@ -32,6 +33,7 @@ _TRIALS_AT_ONCE = 32
 # When a search is not exhaustive, the worse half of the trials stops after each of these shares of the run.
 _REVIEWS = (0.125, 0.25, 0.5)
 _FUSION_SAMPLE = 64
+_SHOTS_THAT_CLIP_IS_WORTH = 10
 
 
 def fit_by_training(task: Task, config: ConfigDict, job: Run) -> Classifier:
@@ -53,7 +55,7 @@ def fit_by_training(task: Task, config: ConfigDict, job: Run) -> Classifier:
     for group, folder in zip(groups, folders, strict=True):
         trained = _train_group(task, {name: trials[name] for name in group}, config, batch_size, folder)
         if task.validation is None:
-            return _evenly_fused(trained[names[0]], task, batch_size, trials[names[0]].steps)
+            return _fused_without_validation(trained[names[0]], task, batch_size, trials[names[0]].steps)
         outcomes |= dict(zip(trained, validate(list(trained.values()), task.clip, task.validation), strict=True))
         best = min(outcomes, key=lambda name: outcomes[name].rank())
         if best in trained:
@@ -104,12 +106,15 @@ def _train_group(
     return {name: method.classifier.finished() for name, method in trained.items()}
 
 
-def _evenly_fused(classifier: Classifier, task: Task, batch_size: int, steps: int) -> Classifier:
-    """With no validation images, the branches count equally. Training images tell their scales."""
+def _fused_without_validation(classifier: Classifier, task: Task, batch_size: int, steps: int) -> Classifier:
+    """The branch that knows only the shots counts for less when they are few and zero-shot CLIP is right on them."""
     images = task.shots or task.synthetic
     assert images is not None
     sample = images.select(np.unique(np.linspace(0, len(images) - 1, _FUSION_SAMPLE).astype(int)))
-    weight, confidence = classifier.even_fusion(stored_branches([classifier], task.clip, sample)[0])
+    shots = max(1.0, len(task.shots) / task.classes)
+    zero_shot = CLIP_SCALE * embed_images(task.clip, sample) @ task.text.T
+    share = shots / (shots + _SHOTS_THAT_CLIP_IS_WORTH * trust(zero_shot, sample.labels) ** 2)
+    weight, confidence = classifier.even_fusion(stored_branches([classifier], task.clip, sample)[0], share)
     task.findings.update(steps=steps, batch_size=batch_size, fusion_weight=weight)
     return with_fusion(classifier, weight, confidence)
 

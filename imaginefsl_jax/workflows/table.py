@@ -135,4 +135,4 @@ def _markdown(rows: list[dict[str, Any]], shots: tuple[int, ...]) -> str:
     widths = [max(len(line[column]) for line in lines) for column in range(len(lines[0]))]
     lines.insert(1, ["-" * width for width in widths])
     table = "".join("| " + " | ".join(map(str.ljust, line, widths)) + " |\n" for line in lines)
-    return f"{table}\nThe paper's figures are those of {rows[0]['paper']} with ViT-B/16, pretraining and generated images.\n"
+    return f"{table}\nPaper: {rows[0]['paper']} with ViT-B/16, pretraining and generated images.\n"
