@@ -25,6 +25,9 @@ from imaginefsl_jax.weights import Buffer
 
 CROP_AREA = Pretraining.crop_area
 
+# The paper takes 40,680 steps to soften the teacher. Softened within a short run, its targets become uniform.
+_SHORTEST_WARMUP = 10_000
+
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
@@ -86,6 +89,7 @@ class HomDino(Pretraining):
             # The first epoch, or the same share of a run that `steps` cuts short.
             frozen_prototype_steps=math.ceil(min(len(setup.images) / setup.batch_size, setup.steps / config.epochs)),
             momentum=(config.teacher_momentum, 1.0),
+            temperature_warmup=max(Recipe.temperature_warmup, _SHORTEST_WARMUP / setup.steps),
             mim_weight=config.mim_weight,
         )
         heads, rngs = HeadConfig(**config.heads), nnx.Rngs(config.seed)
@@ -159,9 +163,10 @@ class HomDino(Pretraining):
         mean_mim_logits = statistics["summed_mim_logits"] / statistics["masked_patches"]
         for centre, mean in ((self.hom_centre, statistics["mean_hom_logits"]), (self.mim_centre, mean_mim_logits)):
             centre[...] = optax.incremental_update(mean, centre[...], 1 - self.recipe.centre_momentum)
-        # Collapse shows as one prototype in use, or as an entropy near the log of their number.
+        # In either collapse, onto one prototype or onto all alike, targets say nothing of their crops.
         return {name: statistics[name] for name in ("hom_loss", "mim_loss", "teacher_entropy")} | {
             "prototypes_in_use": jnp.exp(entropy(statistics["mean_target"])),
+            "teacher_information": entropy(statistics["mean_target"]) - statistics["teacher_entropy"],
             "learning_rate": self.cosine(*self.recipe.learning_rate, step),
             "weight_decay": self.cosine(*self.recipe.weight_decay, step),
             "teacher_momentum": momentum,

@@ -17,7 +17,7 @@ from imaginefsl_jax.training.loop import train
 from imaginefsl_jax.training.metrics import read_metrics
 from imaginefsl_jax.training.workdir import open_run
 
-_SHOWN = ("loss", "teacher_entropy", "prototypes_in_use", "train_accuracy")
+_SHOWN = ("loss", "teacher_entropy", "teacher_information", "prototypes_in_use", "train_accuracy")
 _logger = logging.getLogger(__name__)
 
 

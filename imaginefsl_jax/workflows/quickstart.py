@@ -48,8 +48,8 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
 
 def _pretraining(config: ConfigDict, folder: epath.Path) -> ConfigDict:
     shared = {key: config[key] for key in ("seed", "clip", "precision", "adapter.depth", "adapter.pooling")}
-    # A run this short needs a higher rate and a quicker teacher than the paper's 135,600 steps.
-    brief = {"steps": config.pretrain_steps, "learning_rate": 1e-4, "teacher_momentum": 0.9, "log_every": 5}
+    # A run this short needs a higher rate than the paper's 135,600 steps.
+    brief = {"steps": config.pretrain_steps, "learning_rate": 1e-4, "log_every": 5}
     data = {"data.root": str(folder / "digits" / "base"), "batch_size": sharding.fit_batch_size(None, 16)}
     return load_config("homdino", shared | brief | data)
 

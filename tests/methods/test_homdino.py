@@ -10,11 +10,15 @@ from flax import nnx
 from golden import error
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.config import load_config
 from imaginefsl_jax.convert import official
 from imaginefsl_jax.convert.table import to_ours
+from imaginefsl_jax.inputs.datasets import open_images
 from imaginefsl_jax.layers.linear import with_precision
 from imaginefsl_jax.methods.homdino import HomDino, Network, Recipe
+from imaginefsl_jax.methods.pretraining import Setup
 from imaginefsl_jax.models.adapter import AdapterConfig
+from imaginefsl_jax.models.clip import load_clip
 from imaginefsl_jax.models.heads import HeadConfig
 from imaginefsl_jax.precision import Precision
 from imaginefsl_jax.training.step import start
@@ -139,3 +143,13 @@ def test_parameter_counts_match_the_paper():
         assert round(sum(array.size for name, array in adapter.items() if "kernel" in name) / 1e6, 2) == millions
     assert base.adapter.pool.size == 2048
     assert network(768).adapter.config == AdapterConfig(768, 6, 9, 64, 1536)
+
+
+def test_a_short_run_keeps_the_teacher_sharp_and_the_papers_run_its_schedule(tiny_clip, colours):
+    def temperature(steps, share):
+        config = load_config("homdino", {"steps": steps, "adapter.depth": 1, "heads.hidden": 16})
+        setup = Setup(config, load_clip(tiny_clip), open_images(colours), 8)
+        return float(nnx.eval_shape(lambda: HomDino.create(setup))._teacher_temperature(int(share * steps)))
+
+    assert temperature(100, 1.0) == pytest.approx(0.04, abs=5e-4)
+    assert temperature(135_600, 0.15) == pytest.approx(0.055, abs=1e-5)

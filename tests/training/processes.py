@@ -19,7 +19,7 @@ from imaginefsl_jax import cli
 _WORKFLOWS = ("homdino", "few_shot", "few_shot_training", "predict", "ofdb_pretrain")
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["grain", "tensorboardX", *(f"imaginefsl_jax.workflows.{n}" for n in _WORKFLOWS)])
-_PATIENCE = 900
+_PATIENCE = 400
 
 
 class Child:

@@ -1,0 +1,59 @@
+"""How time and memory grow: `instant`'s solver at 1,000 classes x 16 shots, and `predict` on ten times the pictures.
+
+python -m benchmarks.scale
+"""
+
+import resource
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.random_clip import VOCABULARY, write_random_clip
+from benchmarks.waits import command
+
+
+def solver(classes: int = 1000, shots: int = 16) -> None:
+    """On random moments of ViT-B's size."""
+    from imaginefsl_jax.methods.instant_solver import Examples, solve
+
+    rng, parts = np.random.default_rng(0), [(768, 1 / 24)] * 20 + [(512, 1 / 24)] * 4
+    labels = np.repeat(np.arange(classes), shots)
+    moments = rng.standard_normal((len(labels), sum(size for size, _ in parts)), np.float32)
+    moments += 0.3 * rng.standard_normal((classes, moments.shape[1]), np.float32)[labels]
+    cosines = 0.02 * rng.standard_normal((len(labels), classes), np.float32)
+    start, cpu = time.perf_counter(), time.process_time()
+    _, findings = solve(Examples(moments, cosines, labels), None, np.ones(classes, bool), parts)
+    seconds = f"{time.perf_counter() - start:.0f} s ({time.process_time() - cpu:.0f} CPU-s)"
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(f"solver, {classes} classes x {shots} shots: {seconds}, {peak:.1f} GB, {findings}")
+
+
+def prediction(folder: Path) -> None:
+    """With a tiny CLIP, so that everything but the tower shows."""
+    from imaginefsl_jax.models.image_tower import ImageTowerConfig
+    from imaginefsl_jax.models.text_tower import TextTowerConfig
+
+    shape = {"width": 32, "depth": 2, "heads": 2, "hidden": 64, "output": 16}
+    clip = write_random_clip(folder / "clip", ImageTowerConfig(32, 8, **shape), TextTowerConfig(VOCABULARY, **shape))
+    for colour in ("red", "blue"):
+        (folder / "train" / colour).mkdir(parents=True)
+        Image.new("RGB", (64, 64), colour).save(folder / "train" / colour / "0.jpg")
+    command(
+        "--config=instant", f"--workdir={folder}/run", f"--config.data.root={folder}/train", f"--config.clip={clip}"
+    )
+    for count in (1, 5_000, 50_000):
+        (folder / str(count)).mkdir()
+        for number in range(count):
+            shutil.copyfile(folder / "train" / "red" / "0.jpg", folder / str(count) / f"{number}.jpg")
+        paths = [f"--workdir={folder}/out{count}", f"--config.model={folder}/run", f"--config.images={folder}/{count}"]
+        print("predict, {} pictures: {:.1f} s, {:.2f} GB".format(count, *command("--config=predict", *paths)))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        prediction(Path(temporary))
+    solver()
