@@ -54,7 +54,9 @@ def matmul(a: jax.Array, b: jax.Array, precision: Precision) -> jax.Array:
 
 def _product(a: jax.Array, b: jax.Array, precision: Precision, transpose_b: bool = False) -> jax.Array:
     subscripts = "...mk,...nk->...mn" if transpose_b else "...mk,...kn->...mn"
-    return jnp.einsum(subscripts, a, b, preferred_element_type=precision.result_dtype)
+    # XLA would fold a transpose before or after the product into it, and has no 16-bit CPU kernel for the result.
+    apart = jax.lax.optimization_barrier if precision.platform == "cpu" and a.ndim == 2 else lambda x: x
+    return apart(jnp.einsum(subscripts, apart(a), b, preferred_element_type=precision.result_dtype))
 
 
 def _narrow(x: jax.Array, precision: Precision, transposed: bool) -> jax.Array:

@@ -33,3 +33,15 @@ def test_products_and_even_tiny_gradients_stay_close(precision, shapes):
     both = jax.jit(lambda: (value_and_gradients(precision), value_and_gradients(Precision())))()
     for ours, exact in zip(*both, strict=True):
         assert ours.dtype == np.float32 and error(ours, np.float64(exact)) < 0.01
+
+
+def test_a_product_can_be_transposed_on_a_cpu():
+    ones = np.ones((64, 64), np.float32)
+    np.testing.assert_array_equal(jax.jit(lambda a: matmul(a, a, Precision("bfloat16")).T)(ones), 64 * ones)
+
+
+def test_gathered_columns_can_be_multiplied_on_a_cpu():
+    ones, columns = np.ones((8, 128, 128), np.float32), np.triu_indices(128)
+    kernel = np.ones((len(columns[0]), 64), np.float32)
+    product = jax.jit(lambda a, b: matmul(a[:, columns[0], columns[1]], b, Precision("bfloat16")))(ones, kernel)
+    np.testing.assert_array_equal(product, np.full((8, 64), len(kernel)))
