@@ -32,6 +32,9 @@ def connect() -> None:
     # This service would swallow SIGTERM, which the training loop answers itself.
     jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(**launch, shutdown_timeout_seconds=_SHUTDOWN_SECONDS)
+    if jax.default_backend() == "cpu":
+        # With JAX 0.12, CPU hosts that use a warm compilation cache wait for each other for ever.
+        jax.config.update("jax_enable_compilation_cache", False)
     # A CPU's first exchange times out if the hosts reach it half a minute apart, and now they are in step.
     wait_for_all()
 
