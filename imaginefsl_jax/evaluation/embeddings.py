@@ -21,7 +21,7 @@ _LENGTHS = (16, 32)
 
 
 def _image_embedding(tower: ImageTower, pixels: jax.Array) -> jax.Array:
-    return unit(tower(pixels)[:, 0])
+    return unit(tower.cls(pixels))
 
 
 def _text_embedding(tower: TextTower, ids: jax.Array) -> jax.Array:

@@ -30,13 +30,13 @@ class Attention(nnx.Module):
         self.heads, self.causal = heads, causal
         self.precision = Precision()
 
-    def __call__(self, x: jax.Array, keys: Keys = None) -> jax.Array:
+    def __call__(self, x: jax.Array, keys: Keys = None, kept: int | None = None) -> jax.Array:
         query, key, value = self._project(x, keys)
         # cuDNN takes head widths that are multiples of 8, up to 128.
-        if self.precision.fused_attention and query.shape[-1] % 8 == 0 and query.shape[-1] <= 128:
+        if self.precision.fused_attention and kept is None and query.shape[-1] % 8 == 0 and query.shape[-1] <= 128:
             mixed = _fused(query, key, value, self.causal)
         else:
-            mixed = matmul(self._weights(query, key), value.swapaxes(1, 2), self.precision).swapaxes(1, 2)
+            mixed = matmul(self._weights(query[:, :kept], key), value.swapaxes(1, 2), self.precision).swapaxes(1, 2)
         return self.out(rearrange(mixed, "b n h d -> b n (h d)"), None if self.out.lora is None else fold(keys, 1))
 
     def weights(self, x: jax.Array) -> jax.Array:
@@ -51,7 +51,7 @@ class Attention(nnx.Module):
         query = query.swapaxes(1, 2) * query.shape[-1] ** -0.5
         scores = matmul(query, key.transpose(0, 2, 3, 1), self.precision).astype(jnp.float32)
         if self.causal:
-            scores = jnp.where(jnp.tri(scores.shape[-1], dtype=bool), scores, -1e30)
+            scores = jnp.where(jnp.tri(*scores.shape[-2:], dtype=bool), scores, -1e30)
         return jax.nn.softmax(scores)
 
 

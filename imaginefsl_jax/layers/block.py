@@ -40,7 +40,10 @@ class Mlp(nnx.Module):
 
 
 class Block(nnx.Module):
-    """`x += mixer(norm(x), keys)`, then, if there is an MLP, `x += mlp(norm(x))`."""
+    """`x += mixer(norm(x))`, then, if there is an MLP, `x += mlp(norm(x))`.
+
+    Given `kept`, the block and its mixer read every token but work out only that many, from the first on.
+    """
 
     def __init__(self, width: int, mixer: nnx.Module, mlp: Mlp | None, epsilon: float = 1e-5) -> None:
         self.mixer_norm = LayerNorm(width, epsilon)
@@ -48,11 +51,13 @@ class Block(nnx.Module):
         self.mlp_norm = nnx.data(None if mlp is None else LayerNorm(width, epsilon))
         self.mlp = nnx.data(mlp)
 
-    def __call__(self, x: jax.Array, keys: Keys = None, path_scales: jax.Array | None = None) -> jax.Array:
+    def __call__(
+        self, x: jax.Array, keys: Keys = None, path_scales: jax.Array | None = None, kept: int | None = None
+    ) -> jax.Array:
         def scaled(branch: jax.Array, number: int) -> jax.Array:
             return branch if path_scales is None else branch * path_scales[number, :, None, None]
 
-        x += scaled(self.mixer(self.mixer_norm(x), keys), 0)
+        x = x[:, :kept] + scaled(self.mixer(self.mixer_norm(x), keys, kept), 0)
         if self.mlp is not None and self.mlp_norm is not None:
             x += scaled(self.mlp(self.mlp_norm(x)), 1)
         return x
@@ -68,11 +73,16 @@ class Stack(nnx.Module):
     def __call__(self, x: jax.Array, keys: Keys = None) -> jax.Array:
         return [x, *self.outputs(x, keys)][-1]
 
-    def outputs(self, x: jax.Array, keys: Keys = None) -> Iterator[jax.Array]:
-        """The tokens after each block."""
+    def first_token(self, x: jax.Array, keys: Keys = None) -> jax.Array:
+        """`self(x, keys)[:, 0]`, which spares the last block three quarters of its work."""
+        return [x, *self.outputs(x, keys, kept=1)][-1][:, 0]
+
+    def outputs(self, x: jax.Array, keys: Keys = None, kept: int | None = None) -> Iterator[jax.Array]:
+        """The tokens after each block. `kept` is for the last one."""
         scales = path_scales(keys, self.drop_path)
         for number, block in enumerate(self.blocks):
-            x = block(x, fold(keys, number), None if scales is None else scales[number])
+            last = number == len(self.blocks) - 1
+            x = block(x, fold(keys, number), None if scales is None else scales[number], kept if last else None)
             yield x
 
     def example_bytes(self, tokens: int) -> int:

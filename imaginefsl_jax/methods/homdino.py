@@ -23,8 +23,6 @@ from imaginefsl_jax.training.method import Batch, Metrics
 from imaginefsl_jax.training.optimizers import adamw, clip_each_module, not_bias_or_norm
 from imaginefsl_jax.weights import Buffer
 
-CROP_AREA = Pretraining.crop_area
-
 # The paper takes 40,680 steps to soften the teacher. Softened within a short run, its targets become uniform.
 _SHORTEST_WARMUP = 10_000
 

@@ -27,9 +27,9 @@ class GatedMixer(nnx.Module):
         self.gate.bias = nnx.Param(jnp.ones(tokens))
         self.down = Linear(gate_width, width, init=xavier, rngs=rngs)
 
-    def __call__(self, x: jax.Array, keys: Keys = None) -> jax.Array:
+    def __call__(self, x: jax.Array, keys: Keys = None, kept: int | None = None) -> jax.Array:
         values, gates = jnp.split(gelu(self.up(x)), 2, axis=-1)
-        return self.down(values * self.gate(self.gate_norm(gates).mT).mT)
+        return self.down(values * self.gate(self.gate_norm(gates).mT).mT)[:, :kept]
 
 
 class Gmlp(nnx.Module):

@@ -54,6 +54,10 @@ class ImageTower(nnx.Module):
         """Every token in CLIP's joint space, CLS first. Patches where `masks` is set become `mask_token`."""
         return self.project(self.stack(self.embed(pixels, masks, mask_token), keys))
 
+    def cls(self, pixels: jax.Array, keys: Keys = None) -> jax.Array:
+        """CLS alone, which is CLIP's embedding of the image."""
+        return self.project(self.stack.first_token(self.embed(pixels), keys))
+
     def embed(
         self, pixels: jax.Array, masks: jax.Array | None = None, mask_token: jax.Array | None = None
     ) -> jax.Array:

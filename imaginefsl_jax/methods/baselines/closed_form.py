@@ -129,7 +129,7 @@ class ClosedForm(Classifier):
         return weights.replace(model, {name: np.asarray(array, np.float32) for name, array in arrays.items()})
 
     def encode(self, pixels: jax.Array) -> Features:
-        return {"tokens": self.tower(pixels)[:, :1]}
+        return {"tokens": self.tower.cls(pixels)[:, None]}
 
     def branches(self, features: Features, keys: Keys = None) -> list[jax.Array]:
         return [self.scores(weights.arrays(self, Buffer), unit(features["tokens"][:, 0]))]

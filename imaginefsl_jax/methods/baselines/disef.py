@@ -54,7 +54,7 @@ class Disef(TunedText):
         return {"pixels": pixels}
 
     def embed(self, features: Features, keys: Keys) -> jax.Array:
-        return self.tower(features["pixels"], keys=keys)[:, 0]
+        return self.tower.cls(features["pixels"], keys)
 
     def example_bytes(self) -> int:
         return self.tower.example_bytes()

@@ -51,7 +51,7 @@ class Tuned(Classifier):
             ) from error
 
     def encode(self, pixels: jax.Array) -> Features:
-        return {"tokens": self.tower(pixels)[:, :1]}
+        return {"tokens": self.tower.cls(pixels)[:, None]}
 
     def embed(self, features: Features, keys: Keys) -> jax.Array:
         """The images' embeddings."""
