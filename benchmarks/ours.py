@@ -18,7 +18,7 @@ from imaginefsl_jax.augment.recipes import dino_views
 from imaginefsl_jax.evaluation.embeddings import embed_token_ids
 from imaginefsl_jax.inputs import loader
 from imaginefsl_jax.inputs.datasets import open_images
-from imaginefsl_jax.methods.homdino import CROP_AREA
+from imaginefsl_jax.methods.homdino import HomDino
 from imaginefsl_jax.models.clip import load_clip
 from imaginefsl_jax.precision import choose_precision, matmul
 from imaginefsl_jax.training.step import start
@@ -39,7 +39,7 @@ def _training(work: Workload, name: str, settings: dict[str, Any], from_files: b
 
     with (
         mock.patch("imaginefsl_jax.training.loop.train_trials", capture),
-        mock.patch("imaginefsl_jax.workflows.few_shot_training.train_trials", capture),
+        mock.patch("imaginefsl_jax.workflows.few_shot.training.train_trials", capture),
         tempfile.TemporaryDirectory() as workdir,
     ):
         try:
@@ -78,7 +78,7 @@ def homdino_step(work: Workload) -> Side:
 def input_host(work: Workload, augment: Any = None) -> Side:
     _NO_CACHE.start()
     batches = loader.training_batches(
-        open_images(work.base_set), batch_size=16, size=224, area=CROP_AREA, seed=0, views=2
+        open_images(work.base_set), batch_size=16, size=224, area=HomDino.crop_area, seed=0, views=2
     )
     call = (lambda: augment(next(batches)["image"])) if augment else (lambda: next(batches))
     return Side(call, 32, jax.block_until_ready, time.process_time)

@@ -28,7 +28,7 @@ _RANGES: dict[str, tuple[float, float]] = {
 
 
 def settings(job: str, **keys: Any) -> ConfigDict:
-    """The config of `job`, which `workflows/<job>.py` runs."""
+    """The config of `job`, a key of `jobs.WORKFLOWS`."""
     return ConfigDict({"job": job, "name": job, "seed": 0, **keys})
 
 

@@ -9,6 +9,25 @@ from ml_collections import ConfigDict
 
 from imaginefsl_jax import process
 from imaginefsl_jax.config import load_config
+from imaginefsl_jax.errors import check_choice
+
+# The module under `workflows` that runs each config's `job`. Workdirs record the keys, so those never change.
+WORKFLOWS = {
+    "quickstart": "quickstart",
+    "synthesize": "synthesize",
+    "pack": "pack",
+    "homdino": "pretrain",
+    "few_shot": "few_shot.fit",
+    "table": "few_shot.table",
+    "evaluate": "evaluate",
+    "predict": "predict",
+    "figures": "figures",
+    "export": "export.job",
+    "ofdb_generate": "ofdb.generate",
+    "ofdb_pretrain": "ofdb.pretrain",
+    "ofdb_finetune": "ofdb.finetune",
+    "ofdb_prune": "ofdb.prune",
+}
 
 
 def run(
@@ -20,6 +39,7 @@ def run(
     """
     if isinstance(config, str):
         config = load_config(config, overrides)
+    check_choice("job", config.job, WORKFLOWS)
     process.set_up()
-    workflow = importlib.import_module(f"imaginefsl_jax.workflows.{config.job}")
+    workflow = importlib.import_module(f"imaginefsl_jax.workflows.{WORKFLOWS[config.job]}")
     return workflow.run(config, os.fspath(workdir) if workdir else None)

@@ -1,3 +1,4 @@
+import importlib
 import os
 import socket
 import subprocess
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from imaginefsl_jax import UserError, cli
 from imaginefsl_jax.config import config_names, load_config
 from imaginefsl_jax.errors import require
+from imaginefsl_jax.jobs import WORKFLOWS
 
 ROOT = Path(__file__).parents[1]
 FIXED_NAMES = "quickstart homdino finetune finetune_lora instant predict export"
@@ -27,7 +29,7 @@ def test_help_lists_every_job_without_importing_jax():
 
 @pytest.mark.parametrize("name", config_names())
 def test_every_config_loads_and_explains_itself(name, capsys):
-    assert (ROOT / "imaginefsl_jax" / "workflows" / f"{load_config(name).job}.py").exists()
+    assert callable(importlib.import_module(f"imaginefsl_jax.workflows.{WORKFLOWS[load_config(name).job]}").run)
     assert cli.main([f"--config={name}", "--help"]) == 0
     shown = capsys.readouterr().out
     assert f"configs/{name}.py" in shown and "--config.seed=" in shown

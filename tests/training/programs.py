@@ -38,7 +38,7 @@ def _method_and_batch(job, settings):
     with (
         tempfile.TemporaryDirectory() as workdir,
         mock.patch("imaginefsl_jax.training.loop.train_trials", escape),
-        mock.patch("imaginefsl_jax.workflows.few_shot_training.train_trials", escape),
+        mock.patch("imaginefsl_jax.workflows.few_shot.training.train_trials", escape),
     ):
         try:
             jobs.run(job, settings | {"batch_size": BATCH}, workdir)

@@ -52,7 +52,7 @@ def test_a_rounded_batch_keeps_the_epochs_and_scales_the_rate(pretraining, tmp_p
         raise InterruptedError(method.recipe)
 
     monkeypatch.setattr(jax, "device_count", lambda: 32)
-    monkeypatch.setattr("imaginefsl_jax.workflows.homdino.train", stop)
+    monkeypatch.setattr("imaginefsl_jax.workflows.pretrain.train", stop)
     defaults = {key: value for key, value in pretraining.items() if key not in ("steps", "batch_size", "learning_rate")}
     with pytest.raises(InterruptedError) as stopped:
         jobs.run("homdino", defaults | {"epochs": 1600}, tmp_path)

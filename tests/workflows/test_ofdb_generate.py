@@ -12,7 +12,7 @@ from imaginefsl_jax.fractals import search
 from imaginefsl_jax.fractals.drawing import pictures
 from imaginefsl_jax.fractals.manifest import read_categories
 from imaginefsl_jax.inputs.datasets import open_images
-from imaginefsl_jax.workflows import ofdb_generate
+from imaginefsl_jax.workflows.ofdb import generate as ofdb_generate
 
 
 def generate(workdir, **overrides):

@@ -19,7 +19,7 @@ from imaginefsl_jax.models.clip import load_clip
 from imaginefsl_jax.training.metrics import read_metrics
 from imaginefsl_jax.training.workdir import Run, open_run
 from imaginefsl_jax.workflows.evaluate import score_dataset
-from imaginefsl_jax.workflows.few_shot_data import FewShotData, load_data
+from imaginefsl_jax.workflows.few_shot.data import FewShotData, load_data
 from imaginefsl_jax.workflows.model_files import open_model
 
 _logger = logging.getLogger(__name__)
@@ -95,7 +95,7 @@ class Problem:
         if "steps" not in self.config:
             return with_precision(self.method.create(self.task, self.config), self.task.clip.precision)
         # Imported here, since orbax takes a second that the closed-form methods need not wait.
-        from imaginefsl_jax.workflows.few_shot_training import fit_by_training
+        from imaginefsl_jax.workflows.few_shot.training import fit_by_training
 
         return fit_by_training(self.task, self.config, job)
 

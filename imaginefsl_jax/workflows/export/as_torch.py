@@ -16,7 +16,7 @@ from imaginefsl_jax.methods.classifier import CLIP_SCALE
 from imaginefsl_jax.methods.instant_solver import PENALTY_GAP
 from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.weights import Arrays
-from imaginefsl_jax.workflows.export_parts import Files, merged_tower, paper_adapter, write_safetensors
+from imaginefsl_jax.workflows.export.parts import Files, merged_tower, paper_adapter, write_safetensors
 
 FORMAT_VERSION = 1
 _MODULE = "imaginefsl_torch.py"

@@ -16,7 +16,7 @@ from imaginefsl_jax.inputs.datasets import open_dataset
 from imaginefsl_jax.methods.examples import Examples, fractal_examples
 from imaginefsl_jax.methods.supervised import Supervised
 from imaginefsl_jax.training.workdir import open_run
-from imaginefsl_jax.workflows.supervised import Plan
+from imaginefsl_jax.workflows.ofdb.plan import Plan
 
 # The parameters of the categories that a run trains on, in its workdir.
 CATEGORIES_FILE = "categories.json"

@@ -20,7 +20,7 @@ from imaginefsl_jax.inputs.datasets import open_dataset
 from imaginefsl_jax.inputs.known_sets import KNOWN_SETS, by_alias
 from imaginefsl_jax.resources import asset
 from imaginefsl_jax.training.workdir import open_run
-from imaginefsl_jax.workflows import few_shot
+from imaginefsl_jax.workflows.few_shot import fit
 
 _BENCHMARK = {name for name, known in KNOWN_SETS.items() if not known.test_only}
 _TITLES = {"finetune": "ImagineFSL", "finetune_lora": "ImagineFSL-LoRA"}
@@ -43,7 +43,7 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
         runs: dict[str, dict[int, list[dict[str, Any]]]] = {}
         for (folder, shots, seed), cell in cells.items():
             _logger.info("%s, %d shots, seed %d", folder, shots, seed)
-            results = few_shot.run(cell, str(job.path / folder / f"shots{shots}-seed{seed}"))
+            results = fit.run(cell, str(job.path / folder / f"shots{shots}-seed{seed}"))
             if results[key] is None:
                 raise UserError(f"{sets[folder]} has no pictures left to test on at {shots} shots. Add a test split.")
             runs.setdefault(folder, {}).setdefault(shots, []).append(results)

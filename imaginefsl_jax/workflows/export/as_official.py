@@ -14,7 +14,7 @@ from imaginefsl_jax.files import write_json
 from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models.image_tower import ImageTowerConfig
 from imaginefsl_jax.weights import Arrays
-from imaginefsl_jax.workflows.export_parts import Files, merged_tower, paper_adapter
+from imaginefsl_jax.workflows.export.parts import Files, merged_tower, paper_adapter
 from imaginefsl_jax.workflows.official_files import ADAPTER_KIND, Imported
 
 

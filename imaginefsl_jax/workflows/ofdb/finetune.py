@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.inputs.datasets import open_dataset
 from imaginefsl_jax.training.workdir import open_run
-from imaginefsl_jax.workflows.supervised import Plan
+from imaginefsl_jax.workflows.ofdb.plan import Plan
 
 # The paper's two recipes: AdamW for ImageNet-1k and SGD for every other set.
 RECIPES: dict[str, dict[str, Any]] = {

@@ -25,8 +25,8 @@ from imaginefsl_jax.models import networks
 from imaginefsl_jax.precision import choose_precision
 from imaginefsl_jax.progress import progress_bar
 from imaginefsl_jax.training.workdir import open_run
-from imaginefsl_jax.workflows.ofdb_pretrain import CATEGORIES_FILE
-from imaginefsl_jax.workflows.supervised import read_network
+from imaginefsl_jax.workflows.ofdb.plan import read_network
+from imaginefsl_jax.workflows.ofdb.pretrain import CATEGORIES_FILE
 
 
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:

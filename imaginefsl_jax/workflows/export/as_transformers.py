@@ -18,7 +18,7 @@ from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models.clip import Clip
 from imaginefsl_jax.models.image_tower import ImageTowerConfig
 from imaginefsl_jax.models.text_tower import TextTowerConfig
-from imaginefsl_jax.workflows.export_parts import Files, merged_tower, write_safetensors
+from imaginefsl_jax.workflows.export.parts import Files, merged_tower, write_safetensors
 
 # A folder of its own, since the workdir has a config.json too.
 FOLDER = "clip"

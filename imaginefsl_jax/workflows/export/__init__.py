@@ -1,0 +1,1 @@
+"""The `export` job, with a module for each format."""

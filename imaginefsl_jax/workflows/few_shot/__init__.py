@@ -1,0 +1,1 @@
+"""Fitting a few-shot classifier, once or for a whole table."""

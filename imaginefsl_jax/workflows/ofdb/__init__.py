@@ -1,0 +1,1 @@
+"""OFDB's four jobs."""
