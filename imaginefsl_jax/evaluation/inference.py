@@ -17,6 +17,7 @@ from imaginefsl_jax.progress import progress_bar
 
 # Tokens in one device's batch. A CPU is quickest when a layer's activations stay in its caches.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 1600, 25_600
+_KEPT_BYTES = 2**32
 
 
 def rows_per_device(tokens: int) -> int:
@@ -35,16 +36,39 @@ def _compile(function: Callable[..., Any], structure: nnx.GraphDef) -> Callable[
     return jax.jit(lambda arrays, *inputs: function(weights.assemble(structure, arrays), *inputs))
 
 
+class KeptFeatures:
+    """The last set's encoded batches, up to 4 GiB, for runs that share an encoder and are scored one after another."""
+
+    def __init__(self) -> None:
+        self._fingerprint = ""
+        self._batches: list[Any] = []
+
+    def batches(self, images: ImageSet, fresh: Iterator[Any]) -> Iterator[Any]:
+        fingerprint = images.fingerprint()
+        if fingerprint == self._fingerprint:
+            yield from self._batches
+            return
+        self._fingerprint, self._batches = "", []
+        for batch in fresh:
+            fits = sum(part.nbytes // len(part) for part in jax.tree.leaves(batch)) * len(images) <= _KEPT_BYTES
+            if fits:
+                self._batches.append(batch)
+            yield batch
+        self._fingerprint = fingerprint if self._batches else ""
+
+
 def stream_outputs(
-    apply: Callable[[jax.Array], Any],
+    apply: Callable[[Any], Any],
     images: ImageSet,
     *,
     size: int,
     tokens: int,
     description: str = "images",
+    encode: Callable[[jax.Array], Any] = lambda pixels: pixels,
+    kept: KeptFeatures | None = None,
     **loading: Any,
 ) -> Iterator[tuple[np.ndarray, Any]]:
-    """Yields the indices of each batch's images and `apply(pixels)` for them, on the host and without padding.
+    """Yields the indices of each batch's images and `apply(encode(pixels))`, on the host and without padding.
 
     `loading` goes to `evaluation_batches`: `resize`, and `on_error` to pass over damaged pictures.
     """
@@ -61,14 +85,14 @@ def stream_outputs(
                 bar.update(min(batch_size, len(images) - bar.n))
                 yield indices[valid], jax.tree.map(lambda rows, valid=valid: rows[valid], outputs)
 
-        for rows in batches:
-            batch = sharding.shard_rows(rows)
-            pending.append((batch["index"], batch["valid"], apply(batch["image"])))
+        encoded = ((rows["index"], rows["valid"], encode(rows["image"])) for rows in map(sharding.shard_rows, batches))
+        for indices, valid, features in kept.batches(images, encoded) if kept else encoded:
+            pending.append((indices, valid, apply(features)))
             yield from finished(keep=1)
         yield from finished(keep=0)
 
 
-def collect_outputs(apply: Callable[[jax.Array], Any], images: ImageSet, **options: Any) -> Any:
+def collect_outputs(apply: Callable[[Any], Any], images: ImageSet, **options: Any) -> Any:
     """All of `stream_outputs`, with a row for each image."""
     collected = None
     for indices, outputs in stream_outputs(apply, images, **options):

@@ -11,7 +11,7 @@ import numpy as np
 from imaginefsl_jax import weights
 from imaginefsl_jax.evaluation.embeddings import embed_images
 from imaginefsl_jax.evaluation.fusion import Fusion, choose_fusion
-from imaginefsl_jax.evaluation.inference import collect_outputs, compiled
+from imaginefsl_jax.evaluation.inference import KeptFeatures, collect_outputs, compiled
 from imaginefsl_jax.evaluation.scores import Scores
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.methods.classifier import Classifier, Features
@@ -53,11 +53,10 @@ def stored_branches(classifiers: Sequence[Classifier], clip: Clip, images: Image
     encode = compiled(_encode, classifiers[0])
     heads = [compiled(_branches, classifier) for classifier in classifiers]
 
-    def apply(pixels: jax.Array) -> list[Any]:
-        features = encode(pixels)
+    def apply(features: Features) -> list[Any]:
         return [head(features) for head in heads]
 
-    return collect_outputs(apply, images, description="validation", **clip.loading)
+    return collect_outputs(apply, images, description="validation", encode=encode, **clip.loading)
 
 
 def validate(classifiers: Sequence[Classifier], clip: Clip, images: ImageSet) -> list[Fusion]:
@@ -79,6 +78,7 @@ def score(
     *,
     unseen: np.ndarray | None = None,
     only_present: bool = False,
+    kept: KeptFeatures | None = None,
 ) -> Scores:
     """The classifier beside zero-shot CLIP with the class embeddings `text`.
 
@@ -89,12 +89,11 @@ def score(
     head = compiled(_logits if unseen is None else _unseen_logits, classifier)
     allowed = images.counts() > 0 if only_present else np.ones(len(text), bool)
 
-    def apply(pixels: jax.Array) -> dict[str, jax.Array]:
-        features = encode(pixels)
+    def apply(features: Features) -> dict[str, jax.Array]:
         logits = head(features) if unseen is None else head(features, unseen)
         return _decide(logits, features.get("tokens"), text, allowed)
 
-    decided = collect_outputs(apply, images, description="scoring", **clip.loading)
+    decided = collect_outputs(apply, images, description="scoring", encode=encode, kept=kept, **clip.loading)
     if "zero_shot" not in decided:  # The classifier changed the tower, so CLIP needs a pass of its own.
         decided["zero_shot"] = np.where(allowed, embed_images(clip, images) @ text.T, -np.inf).argmax(-1)
     return Scores(images, **decided)

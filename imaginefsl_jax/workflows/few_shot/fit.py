@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 
 from imaginefsl_jax import hosts
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.evaluation.inference import KeptFeatures
 from imaginefsl_jax.evaluation.report import write_report
 from imaginefsl_jax.evaluation.scores import Scores
 from imaginefsl_jax.layers.linear import with_precision
@@ -25,10 +26,10 @@ from imaginefsl_jax.workflows.model_files import open_model
 _logger = logging.getLogger(__name__)
 
 
-def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
+def run(config: ConfigDict, workdir: str | None, kept: KeptFeatures | None = None) -> dict[str, Any]:
     problem = Problem(config)
     with open_run(config, workdir, problem.inputs, notes={"clip": problem.task.clip.identity()}) as job:
-        return job.results or job.finish(problem.solve(job))
+        return job.results or job.finish(problem.solve(job, kept))
 
 
 class Problem:
@@ -60,7 +61,7 @@ class Problem:
         data = self.data
         self.task = Task(clip, data.shots, data.prompts, data.named, data.synthetic, data.validation, pretrained)
 
-    def solve(self, job: Run) -> dict[str, Any]:
+    def solve(self, job: Run, kept: KeptFeatures | None = None) -> dict[str, Any]:
         data, task = self.data, self.task
         leaks = data.leaks()
         if hosts.is_leader():
@@ -68,7 +69,7 @@ class Problem:
         classifier = self._fit(job)
         job.save_model(classifier.store(task.clip.identity(), data.shots.classes, data.shots.names))
 
-        test = score(classifier, task.clip, data.test, task.text) if data.test else None
+        test = score(classifier, task.clip, data.test, task.text, kept=kept) if data.test else None
         validation = score(classifier, task.clip, data.validation, task.text) if data.validation else None
         results: dict[str, Any] = {"accuracy": None, "zero_shot_accuracy": None, "num_test": 0}
         results |= (test.summary() if test else {}) | _validation_results(validation)

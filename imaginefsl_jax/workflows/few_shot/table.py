@@ -1,12 +1,13 @@
 """The `table` job: a few-shot method over sets, shots and seeds, beside the paper's figures."""
 
+import functools
 import itertools
 import json
 import logging
 import shlex
 import statistics
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -15,6 +16,7 @@ from ml_collections import ConfigDict
 from imaginefsl_jax import hosts
 from imaginefsl_jax.config import load_config
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.evaluation.inference import KeptFeatures
 from imaginefsl_jax.files import write_atomic
 from imaginefsl_jax.inputs.datasets import open_dataset
 from imaginefsl_jax.inputs.known_sets import KNOWN_SETS, by_alias
@@ -27,6 +29,12 @@ _TITLES = {"finetune": "ImagineFSL", "finetune_lora": "ImagineFSL-LoRA"}
 _logger = logging.getLogger(__name__)
 
 
+class _Outcome(NamedTuple):
+    accuracy: float
+    zero_shot: float
+    seconds: float
+
+
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     if not (config.data.root and config.shots and config.seeds):
         raise UserError("Set data.root to the folder that holds the sets, and give at least one of shots and of seeds.")
@@ -37,17 +45,18 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
         for folder, shots, seed in itertools.product(sets, config.shots, config.seeds)
     }
     method = next(iter(cells.values()))
-    key = "harmonic_mean" if method.base_to_new else "accuracy"
     # Each cell is a run of its own, so a table can grow by more sets, shots or seeds.
     with open_run(config, workdir, free=("shots", "seeds", "data.sets")) as job:
-        runs: dict[str, dict[int, list[dict[str, Any]]]] = {}
+        outcomes: dict[str, dict[int, list[_Outcome]]] = {}
+        kept_for = functools.lru_cache(maxsize=1)(lambda folder: KeptFeatures())
         for (folder, shots, seed), cell in cells.items():
             _logger.info("%s, %d shots, seed %d", folder, shots, seed)
-            results = fit.run(cell, str(job.path / folder / f"shots{shots}-seed{seed}"))
-            if results[key] is None:
+            results = fit.run(cell, str(job.path / folder / f"shots{shots}-seed{seed}"), kept_for(folder))
+            if results["accuracy"] is None:
                 raise UserError(f"{sets[folder]} has no pictures left to test on at {shots} shots. Add a test split.")
-            runs.setdefault(folder, {}).setdefault(shots, []).append(results)
-        rows = _rows(runs, names, key, method)
+            for label, outcome in _outcomes(folder, results, method.base_to_new).items():
+                outcomes.setdefault(label, {}).setdefault(shots, []).append(outcome)
+        rows = _rows(outcomes, names, method)
         table = _markdown(rows, config.shots)
         if hosts.is_leader():
             write_atomic(job.path / "table.md", table)
@@ -81,45 +90,43 @@ def _cell_config(config: ConfigDict, folder: str, root: str, shots: int, seed: i
     return cell
 
 
-def _rows(runs: Mapping[str, Mapping[int, list]], names: Mapping[str, str], key: str, method: ConfigDict) -> list[dict]:
-    published = json.loads(asset("published.json").read_bytes())
+def _outcomes(folder: str, results: Mapping[str, Any], base_to_new: bool) -> dict[str, _Outcome]:
+    """What a run adds to its set's row, and to the row of each of its targets."""
+    accuracy, zero_shot, seconds = (results[key] for key in ("accuracy", "zero_shot_accuracy", "seconds"))
+    if base_to_new:
+        accuracy = results["harmonic_mean"]
+        zero_shot = statistics.harmonic_mean([zero_shot, results["new_zero_shot_accuracy"]])
+    return {folder: _Outcome(accuracy, zero_shot, seconds)} | {
+        f"{folder} -> {epath.Path(root).name}": _Outcome(target["accuracy"], target["zero_shot_accuracy"], seconds)
+        for root, target in results.get("targets", {}).items()
+    }
+
+
+def _rows(outcomes: Mapping[str, Mapping[int, Any]], names: Mapping[str, str], method: ConfigDict) -> list[dict]:
+    """`outcomes` has, for each row and number of shots, an `_Outcome` for each seed."""
+    if len(names) > 1:
+        by_set = [outcomes[folder] for folder in names]
+        mean = {shots: np.mean([by_shots[shots] for by_shots in by_set], axis=0) for shots in by_set[0]}
+        outcomes = {**outcomes, "mean": mean}
+        names = {**names, "mean": "mean of 11" if set(names.values()) == _BENCHMARK else ""}
     # A method that the paper does not have is shown beside ImagineFSL, under that name.
     theirs = "finetune_lora" if method.method == "finetune_lora" or method.base_to_new else "finetune"
-    paper = published[theirs]
-
-    def row(label: str, name: str, values: Mapping[int, Any], zero_shot: float, seconds: float) -> dict[str, Any]:
-        cells = {}
-        for shots, by_seed in values.items():
-            column = "base_to_new" if method.base_to_new and shots == 16 else "" if method.base_to_new else str(shots)
-            spread = float(np.std(by_seed, ddof=1)) if len(by_seed) > 1 else None
-            cells[str(shots)] = {
-                "mean": float(np.mean(by_seed)),
-                "std": spread,
-                "paper": paper.get(name, {}).get(column),
-            }
-        return {"set": label, "zero_shot": zero_shot, "shots": cells, "seconds": seconds, "paper": _TITLES[theirs]}
-
-    def collect(folders: list[str], label: str, name: str, value: Any, zero_shot: Any) -> dict[str, Any]:
-        """A row of the mean over `folders`, with its spread over seeds."""
-        every = [results for folder in folders for by_seed in runs[folder].values() for results in by_seed]
-        values = {k: np.mean([list(map(value, runs[folder][k])) for folder in folders], 0) for k in runs[folders[0]]}
-        means = (float(np.mean([get(results) for results in every])) for get in (zero_shot, lambda r: r["seconds"]))
-        return row(label, name, values, *means)
-
-    def zero_shot(results: Mapping[str, Any]) -> float:
-        base = results["zero_shot_accuracy"]
-        return statistics.harmonic_mean([base, results["new_zero_shot_accuracy"]]) if method.base_to_new else base
-
+    published = json.loads(asset("published.json").read_bytes())[theirs]
     rows = []
-    for folder in runs:
-        rows.append(collect([folder], folder, names[folder], lambda results: results[key], zero_shot))
-        for root in next(iter(runs[folder].values()))[0].get("targets", {}):
-            getters = (lambda r, k=k, root=root: r["targets"][root][k] for k in ("accuracy", "zero_shot_accuracy"))
-            rows.append(collect([folder], f"{folder} -> {epath.Path(root).name}", "", *getters))
-    if len(runs) > 1:
-        whole = "mean of 11" if set(names.values()) == _BENCHMARK else ""
-        rows.append(collect(list(runs), "mean", whole, lambda results: results[key], zero_shot))
+    for label, by_shots in outcomes.items():
+        paper = published.get(names.get(label), {})
+        paper = {"16": paper.get("base_to_new")} if method.base_to_new else paper
+        cells = {str(shots): _cell(by_seed) | {"paper": paper.get(str(shots))} for shots, by_seed in by_shots.items()}
+        _, zero_shot, seconds = np.mean(list(by_shots.values()), axis=(0, 1)).tolist()
+        rows.append(
+            {"set": label, "zero_shot": zero_shot, "shots": cells, "seconds": seconds, "paper": _TITLES[theirs]}
+        )
     return rows
+
+
+def _cell(by_seed: Sequence[_Outcome]) -> dict[str, float | None]:
+    accuracies = np.array(by_seed)[:, 0]
+    return {"mean": float(accuracies.mean()), "std": float(accuracies.std(ddof=1)) if len(by_seed) > 1 else None}
 
 
 def _markdown(rows: list[dict[str, Any]], shots: tuple[int, ...]) -> str:
