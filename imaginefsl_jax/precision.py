@@ -43,53 +43,54 @@ def _cpu_has_bfloat16() -> bool:
     return info.exists() and not {"avx512_bf16", "amx_bf16"}.isdisjoint(info.read_text().split())
 
 
-def matmul(a: jax.Array, b: jax.Array, precision: Precision) -> jax.Array:
-    """`a @ b`, where `b` is one matrix or has the same leading axes as `a`."""
+def matmul(a: jax.Array, b: jax.Array, precision: Precision, *, transpose_b: bool = False) -> jax.Array:
+    """`a @ b` or `a @ b.mT`, where `b` is one matrix or has the same leading axes as `a`."""
     if precision.dtype == "float32":
-        return jnp.matmul(a, b, precision="highest")
+        return jnp.matmul(a, b.mT if transpose_b else b, precision="highest")
     if b.ndim == 2 and a.ndim != 2:
-        return matmul(a.reshape(-1, a.shape[-1]), b, precision).reshape(*a.shape[:-1], b.shape[-1])
-    return _narrow_matmul(a, b, precision, (a.dtype, b.dtype))
+        return matmul(a.reshape(-1, a.shape[-1]), b, precision, transpose_b=transpose_b).reshape(*a.shape[:-1], -1)
+    return _narrow_matmul(a, b, precision, transpose_b, (a.dtype, b.dtype))
 
 
 def _product(a: jax.Array, b: jax.Array, precision: Precision, transpose_b: bool = False) -> jax.Array:
     subscripts = "...mk,...nk->...mn" if transpose_b else "...mk,...kn->...mn"
     # XLA would fold a transpose before or after the product into it, and has no 16-bit CPU kernel for the result.
-    apart = jax.lax.optimization_barrier if precision.platform == "cpu" and a.ndim == 2 else lambda x: x
+    apart = jax.lax.optimization_barrier if precision.platform == "cpu" else lambda x: x
     return apart(jnp.einsum(subscripts, apart(a), b, preferred_element_type=precision.result_dtype))
 
 
-def _narrow(x: jax.Array, precision: Precision, transposed: bool) -> jax.Array:
-    x = x.astype(precision.dtype)
-    # Flattening a sharded array would move it between devices.
-    if transposed and precision.platform == "cpu" and jax.device_count() == 1:
-        # XLA widens a CPU product to float32, at half the speed, if it sees that an operand comes from a transpose.
-        return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
-    return x
+def _product_over_rows(a: jax.Array, b: jax.Array, precision: Precision) -> jax.Array:
+    """`a.mT @ b`."""
+    if precision.platform != "cpu":
+        return _product(a.mT, b, precision)
+    # A CPU has to copy the transposed operand, so that is the narrower one.
+    if a.shape[-1] > b.shape[-1]:
+        return _product_over_rows(b, a, precision).mT
+    # The reshapes give it a row-major layout. With any other, XLA widens the product to float32, at half the speed.
+    return _product(jax.lax.optimization_barrier(a.mT.reshape(1, *a.mT.shape)).reshape(a.mT.shape), b, precision)
 
 
 # Plain autodiff would multiply the float32 cotangent in float32, at half the speed or less.
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def _narrow_matmul(a: jax.Array, b: jax.Array, precision: Precision, dtypes: tuple) -> jax.Array:
-    return _forward(a, b, precision, dtypes)[0]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
+def _narrow_matmul(a: jax.Array, b: jax.Array, precision: Precision, transpose_b: bool, dtypes: tuple) -> jax.Array:
+    return _forward(a, b, precision, transpose_b, dtypes)[0]
 
 
-def _forward(a: jax.Array, b: jax.Array, precision: Precision, dtypes: tuple) -> tuple[jax.Array, tuple]:
-    # Stacks of matrices are attention's heads, which come transposed.
-    a, b = (_narrow(x, precision, transposed=x.ndim > 2) for x in (a, b))
-    return _product(a, b, precision), (a, b)
+def _forward(a: jax.Array, b: jax.Array, precision: Precision, transpose_b: bool, dtypes: tuple) -> tuple:
+    a, b = a.astype(precision.dtype), b.astype(precision.dtype)
+    return _product(a, b, precision, transpose_b), (a, b)
 
 
-def _backward(precision: Precision, dtypes: tuple, operands: tuple, cotangent: jax.Array) -> tuple[jax.Array, ...]:
+def _backward(precision: Precision, transpose_b: bool, dtypes: tuple, operands: tuple, cotangent: jax.Array) -> tuple:
     a, b = operands
     scale: jax.Array | float = 1.0
     if precision.dtype == "float16":
         # Loss scaling for this product alone, so it needs no state and never skips a step.
         scale = jnp.maximum(jnp.abs(cotangent).max(), 1e-30)
-    cotangent = _narrow(cotangent / scale, precision, transposed=cotangent.ndim > 2)
-    a = _narrow(a.mT, precision, transposed=True)
-    gradients = _product(cotangent, b, precision, transpose_b=True), _product(a, cotangent, precision)
-    return tuple((gradient * scale).astype(dtype) for gradient, dtype in zip(gradients, dtypes, strict=True))
+    cotangent = (cotangent / scale).astype(precision.dtype)
+    of_a = _product(cotangent, b, precision, not transpose_b)
+    of_b = _product_over_rows(cotangent, a, precision) if transpose_b else _product_over_rows(a, cotangent, precision)
+    return tuple((gradient * scale).astype(dtype) for gradient, dtype in zip((of_a, of_b), dtypes, strict=True))
 
 
 _narrow_matmul.defvjp(_forward, _backward)

@@ -14,7 +14,7 @@ from imaginefsl_jax.errors import UserError
 
 AXIS = "batch"
 # Larger chunks fall out of a CPU's caches and run slower.
-_CPU_CHUNK_BYTES = 2**30
+_CPU_CHUNK_BYTES = 2**29
 _logger = logging.getLogger(__name__)
 
 

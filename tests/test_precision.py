@@ -20,14 +20,16 @@ def test_each_card_gets_a_precision_that_it_has(platform, capability, dtype, fus
 
 @pytest.mark.parametrize("precision", [Precision("bfloat16"), Precision("float16"), Precision("bfloat16", "tpu")])
 @pytest.mark.parametrize("shapes", [((3, 5, 16), (16, 7)), ((2, 3, 9, 9), (2, 3, 9, 4)), ((2, 9, 4), (2, 4, 9))])
-def test_products_and_even_tiny_gradients_stay_close(precision, shapes):
+@pytest.mark.parametrize("transposed", [False, True])
+def test_products_and_even_tiny_gradients_stay_close(precision, shapes, transposed):
     rng = np.random.default_rng(0)
     a, b = (rng.standard_normal(shape, np.float32) for shape in shapes)
     # Far below the smallest float16.
     cotangent = 1e-12 * rng.standard_normal((a @ b).shape, np.float32)
+    b = b.mT if transposed else b
 
     def value_and_gradients(precision):
-        value, backward = jax.vjp(lambda a, b: matmul(a, b, precision).astype("float32"), a, b)
+        value, backward = jax.vjp(lambda a, b: matmul(a, b, precision, transpose_b=transposed).astype("float32"), a, b)
         return value, *backward(cotangent)
 
     both = jax.jit(lambda: (value_and_gradients(precision), value_and_gradients(Precision())))()

@@ -34,25 +34,33 @@ class Attention(nnx.Module):
         query, key, value = self._project(x, keys)
         # cuDNN takes head widths that are multiples of 8, up to 128.
         if self.precision.fused_attention and kept is None and query.shape[-1] % 8 == 0 and query.shape[-1] <= 128:
-            mixed = _fused(query, key, value, self.causal)
+            mixed = rearrange(_fused(query, key, value, self.causal), "b n h d -> b n (h d)")
         else:
-            mixed = matmul(self._weights(query[:, :kept], key), value.swapaxes(1, 2), self.precision).swapaxes(1, 2)
-        return self.out(rearrange(mixed, "b n h d -> b n (h d)"), None if self.out.lora is None else fold(keys, 1))
+            scores = self._scores(query[:, :kept], key)
+            # Dividing after the product spares a pass over the scores, and a reduction of them in the backward pass.
+            weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(-1, keepdims=True))
+            mixed = matmul(weights, _stacked(value), self.precision) / weights.sum(-1, keepdims=True)
+            mixed = rearrange(mixed, "(b h) n d -> b n (h d)", h=self.heads)
+        return self.out(mixed, None if self.out.lora is None else fold(keys, 1))
 
     def weights(self, x: jax.Array) -> jax.Array:
         """How much each token attends to each other: [batch, heads, queries, keys]."""
-        return self._weights(*self._project(x, None)[:2])
+        weights = jax.nn.softmax(self._scores(*self._project(x, None)[:2]))
+        return rearrange(weights, "(b h) q k -> b h q k", h=self.heads)
 
     def _project(self, x: jax.Array, keys: Keys) -> list[jax.Array]:
         parts = jnp.split(self.qkv(x, keys), 3, axis=-1)
         return [rearrange(part, "b n (h d) -> b n h d", h=self.heads) for part in parts]
 
-    def _weights(self, query: jax.Array, key: jax.Array) -> jax.Array:
-        query = query.swapaxes(1, 2) * query.shape[-1] ** -0.5
-        scores = matmul(query, key.transpose(0, 2, 3, 1), self.precision).astype(jnp.float32)
-        if self.causal:
-            scores = jnp.where(jnp.tri(*scores.shape[-2:], dtype=bool), scores, -1e30)
-        return jax.nn.softmax(scores)
+    def _scores(self, query: jax.Array, key: jax.Array) -> jax.Array:
+        query = _stacked(query * query.shape[-1] ** -0.5)
+        scores = matmul(query, _stacked(key), self.precision, transpose_b=True).astype(jnp.float32)
+        return jnp.where(jnp.tri(query.shape[1], key.shape[1], dtype=bool), scores, -1e30) if self.causal else scores
+
+
+def _stacked(heads: jax.Array) -> jax.Array:
+    """A matrix for each head. With one leading axis, XLA keeps the transpose out of a 16-bit CPU product."""
+    return rearrange(heads, "b n h d -> (b h) n d")
 
 
 def _fused(query: jax.Array, key: jax.Array, value: jax.Array, causal: bool) -> jax.Array:

@@ -52,6 +52,11 @@ class ImagineFsl(Classifier):
         scale = CLIP_SCALE if self.log_scale is None else jnp.exp(self.log_scale[...])
         return [self.v(self.adapter.pool(self.adapter(tokens))), scale * self.vl(unit(tokens[:, 0]))]
 
+    def example_bytes(self) -> int:
+        """No gradient crosses the tower, so one of its blocks is in memory at a time."""
+        config = self.tower.config
+        return self.tower.example_bytes() // config.depth + self.adapter.stack.example_bytes(config.tokens)
+
     def rates(self, config: ConfigDict) -> Mapping[str, float]:
         return {"": config.learning_rate, "v.": 10 * config.learning_rate, "vl.": 0.2 * config.learning_rate}
 
@@ -90,6 +95,9 @@ class ImagineFslLora(ImagineFsl):
 
     def unseen_logits(self, features: Features, text: jax.Array) -> jax.Array:
         return super().unseen_logits({"tokens": self.tower(features["pixels"])}, text)
+
+    def example_bytes(self) -> int:
+        return self.tower.example_bytes()
 
     def rates(self, config: ConfigDict) -> Mapping[str, float]:
         return {"": config.learning_rate, "v.": 10 * config.learning_rate, "tower.": config.lora_learning_rate}

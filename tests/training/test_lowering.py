@@ -3,7 +3,7 @@
 import pytest
 from training import processes, programs
 
-OFDB = {"network.image_size": 16, "network.patch": 8, "network.width": 16, "network.depth": 1}
+OFDB = {"network.image_size": 16, "network.patch": 8, "network.width": 16, "network.depth": 2}
 
 
 @pytest.fixture(scope="module", params=["homdino", "finetune_lora", "ofdb_pretrain"])
