@@ -36,13 +36,12 @@ def random_crop(image: Image.Image, size: int, area: tuple[float, float], rng: n
     crop = image.crop(random_box(image.width, image.height, area, rng))
     if simd is None:
         return np.asarray(crop.resize((size, size), Image.Resampling.BICUBIC))
-    # Pillow's antialiased bicubic kernel at a quarter of the cost. It rounds differently, so evaluation, which has to
+    # Pillow's antialiased bicubic kernel at a fraction of the cost. It rounds differently, so evaluation, which has to
     # match other libraries exactly, stays with Pillow.
-    rgb = simd.PixelType.U8x3
-    resized = simd.ImageData(size, size, rgb)
+    resized = Image.new("RGB", (size, size))
     bicubic = simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType.catmull_rom))
-    simd.Resizer().resize(simd.ImageData(crop.width, crop.height, rgb, crop.tobytes()), resized, bicubic)
-    return np.frombuffer(resized.get_buffer(), np.uint8).reshape(size, size, 3)
+    simd.Resizer().resize_pil(crop, resized, bicubic)
+    return np.asarray(resized)
 
 
 def random_box(
