@@ -1,7 +1,6 @@
 """Our side of each benchmark. Methods and loaders are those that the real jobs build."""
 
 import itertools
-import tempfile
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-import imaginefsl_jax
+from benchmarks.capture import built_training
 from benchmarks.workload import GRID_LENGTHS, GRID_RATES, Side, Workload
 from imaginefsl_jax import FewShotClassifier, sharding
 from imaginefsl_jax.augment.recipes import dino_views
@@ -27,42 +26,29 @@ from imaginefsl_jax.training.step import start
 _NO_CACHE = mock.patch.object(loader, "_CACHED_SET_LIMIT", 0)
 
 
-class _Built(Exception):
-    """Carries the arguments that a job gave to the training loop."""
-
-
 def _training(work: Workload, name: str, settings: dict[str, Any], from_files: bool = True) -> Side:
     """One step of a training job; for a search, all steps of all trials."""
-
-    def capture(*arguments: Any) -> None:
-        raise _Built(*arguments)
-
-    with (
-        mock.patch("imaginefsl_jax.training.loop.train_trials", capture),
-        mock.patch("imaginefsl_jax.workflows.few_shot.training.train_trials", capture),
-        tempfile.TemporaryDirectory() as workdir,
-    ):
-        try:
-            imaginefsl_jax.run(name, settings | {"precision": work.precision}, workdir)
-        except _Built as built:
-            methods, batches, batch_size, config = built.args[:4]
-    steps, states, frozen = map(
-        list, zip(*(start(m, batch_size, config.chunk_size) for m in methods.values()), strict=True)
-    )
-    lengths = [int(method.steps[...]) for method in methods.values()] if len(methods) > 1 else [1]
-    stream: Iterator = map(sharding.shard_rows, batches(0, slice(0, batch_size)))
+    methods, batches, size = built_training(name, settings | {"precision": work.precision})
+    steps, states, frozen = map(list, zip(*(start(method, size) for method in methods), strict=True))
+    stream: Iterator = map(sharding.shard_rows, batches(0, slice(0, size)))
     stream = stream if from_files else itertools.repeat(next(stream))
     numbers = map(np.int32, itertools.count())
 
-    def call() -> Any:
-        for position in range(max(lengths)):
-            number = next(numbers)
-            batch = steps[0].prepare(states[-1], frozen[-1], next(stream), np.uint32(0), number)
-            for trial in np.flatnonzero(np.array(lengths) > position):
-                states[trial], metrics = steps[trial].update(states[trial], frozen[trial], batch, number)
+    def step(*trials: int) -> Any:
+        number, first = next(numbers), trials[0]
+        batch = steps[first].prepare(states[first], frozen[first], next(stream), np.uint32(0), number)
+        for trial in trials:
+            states[trial], metrics = steps[trial].update(states[trial], frozen[trial], batch, number)
         return metrics
 
-    return Side(call, sum(lengths) * batch_size * (2 if name == "homdino" else 1), jax.block_until_ready)
+    if len(methods) == 1:
+        return Side(lambda: step(0), size * getattr(methods[0], "views", 1), jax.block_until_ready)
+    lengths = np.array([method.steps[...] for method in methods])
+
+    def search() -> Any:
+        return [step(*np.flatnonzero(lengths > position)) for position in range(lengths.max())]
+
+    return Side(search, int(lengths.sum()) * size, jax.block_until_ready, warm_up=lambda: step(0))
 
 
 def homdino(work: Workload, from_files: bool = True) -> Side:

@@ -32,15 +32,15 @@ from imaginefsl_jax.training.loop import train_trials
 from imaginefsl_jax.training.step import start
 
 CLIP = "timm/vit_base_patch32_clip_224.openai"
-SETTINGS = {"clip": CLIP, "steps": 24, "adapter.depth": 2}
+SETTINGS = {"clip": CLIP, "adapter.depth": 2}
 HELD_OUT_BATCHES = 4
-# A config, its batch, and the representations to train with it. Those of one config share their batches.
+# A config, its batch, its steps, its rate, and the representations to train with it, which share their batches.
 RUNS = {
-    "baselines/mae": (16, ["cls"]),
-    "baselines/supervised": (16, ["hom"]),
-    "baselines/synclr": (3, ["cls"]),
-    "ablations/homdino_text": (4, ["hom"]),
-    "homdino": (4, list(POOLINGS)),
+    "baselines/mae": (16, 80, 1e-4, ["cls"]),
+    "baselines/supervised": (16, 80, 1e-4, ["hom"]),
+    "baselines/synclr": (4, 40, 1e-4, ["cls"]),
+    "ablations/homdino_text": (16, 80, 1e-5, ["hom"]),
+    "homdino": (16, 80, 1e-4, list(POOLINGS)),
 }
 
 
@@ -60,13 +60,12 @@ def main() -> None:
     parser.add_argument("workdir", type=Path)
     parser.add_argument("set")
     parser.add_argument("--configs", nargs="+", default=RUNS)
-    parser.add_argument("--learning_rate", type=float, default=1e-4)
     arguments = parser.parse_args()
     process.set_up()
     clip, data = load_clip(CLIP), open_dataset(arguments.set)
-    settings = SETTINGS | {"learning_rate": arguments.learning_rate}
     for name in arguments.configs:
-        started, (batch_size, poolings) = time.process_time(), RUNS[name]
+        started, (batch_size, steps, rate, poolings) = time.process_time(), RUNS[name]
+        settings = SETTINGS | {"steps": steps, "learning_rate": rate}
         configs = {pooling: load_config(name, settings | {"adapter.pooling": pooling}) for pooling in poolings}
         setup = Setup(configs[poolings[0]], clip, data.train, batch_size)
         kind = pretraining_type(setup.config.get("method", "homdino"))

@@ -35,6 +35,11 @@ def _on_device(batches: Iterator) -> Iterator[list[Tensor]]:
     return ([part.to(DEVICE, non_blocking=True) for part in batch] for batch in batches)
 
 
+def _burst(work: Workload) -> int:
+    """On a CPU the workers refill their store with the cores that are being timed, so it hides nothing."""
+    return torch_inputs.WORKERS if work.accelerator else 1
+
+
 def _adamw(model: torch.nn.Module) -> torch.optim.Optimizer:
     return torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 1e-5, fused=True)
 
@@ -48,7 +53,9 @@ def homdino(work: Workload, wrap: Wrap, from_files: bool = True) -> Side:
     masks = torch_inputs.block_masks(2 * size).to(DEVICE)
     patches = masks.flatten().nonzero()[:, 0]
     patch_weights = (1 / masks.sum(1, keepdim=True).clamp(min=1)).expand_as(masks)[masks]
-    stream = _on_device(torch_inputs.batches(torch_inputs.Pairs(work.labelled), size, None if from_files else 0))
+    stream = _on_device(
+        torch_inputs.batches(torch_inputs.Pairs(work.labelled), size, torch_inputs.WORKERS if from_files else 0)
+    )
     stream = stream if from_files else itertools.repeat(next(stream))
 
     @wrap
@@ -73,7 +80,7 @@ def homdino(work: Workload, wrap: Wrap, from_files: bool = True) -> Side:
             torch._foreach_lerp_(list(teacher.parameters()), list(student.parameters()), 0.004)
             centres.lerp_(torch.stack([logits.mean(0) for logits in taught]), 0.1)
 
-    return Side(call, 2 * size, _wait)
+    return Side(call, 2 * size, _wait, burst=_burst(work) if from_files else 1)
 
 
 def homdino_step(work: Workload, wrap: Wrap) -> Side:
@@ -96,7 +103,7 @@ def _supervised(work: Workload, model: Any, loss_of: Callable[..., Tensor], stre
         loss.backward()
         optimizer.step()
 
-    return Side(call, size, _wait)
+    return Side(call, size, _wait, burst=_burst(work))
 
 
 def finetune(work: Workload, wrap: Wrap, with_lora: bool = False) -> Side:
@@ -143,7 +150,7 @@ def _open_clip(work: Workload) -> Any:
 def predict(work: Workload, wrap: Wrap) -> Side:
     encode, size = wrap(_open_clip(work).encode_image), work.batch("predict")
     stream = _on_device(torch_inputs.batches(torch_inputs.Pictures(work.base_set, torch_inputs.TEST), size))
-    return Side(lambda: [encode(next(stream)[0].to(_dtype(work))).argmax(-1) for _ in range(8)], 8 * size, _wait)
+    return Side(lambda: encode(next(stream)[0].to(_dtype(work))).argmax(-1), size, _wait, burst=_burst(work))
 
 
 def prompts(work: Workload, wrap: Wrap) -> Side:

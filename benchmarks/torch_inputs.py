@@ -1,7 +1,6 @@
 """The authors' input pipelines: Pillow and torchvision in worker processes, one for each core."""
 
 import itertools
-import os
 import random
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,6 +11,9 @@ import torch
 from PIL import Image, ImageFilter
 from torchvision import transforms as T
 
+from imaginefsl_jax.inputs.threads import default_threads
+
+WORKERS = default_threads()
 _BICUBIC = T.InterpolationMode.BICUBIC
 _COLOUR = [T.RandomApply([T.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8), T.RandomGrayscale(0.2)]
 _TENSOR = [T.ToTensor(), T.Normalize((0.481, 0.458, 0.408), (0.269, 0.261, 0.276))]
@@ -54,8 +56,7 @@ class Pairs(Pictures):
         return [transform(Image.open(view).convert("RGB")) for transform, view in zip(_VIEWS, views, strict=True)]
 
 
-def batches(pictures: Pictures, batch_size: int, workers: int | None = None) -> Iterator:
-    workers = os.cpu_count() if workers is None else workers
+def batches(pictures: Pictures, batch_size: int, workers: int = WORKERS) -> Iterator:
     options = {"num_workers": workers, "pin_memory": torch.cuda.is_available()}
     return iter(torch.utils.data.DataLoader(pictures, batch_size, sampler=itertools.count(), **options))
 

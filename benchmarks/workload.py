@@ -67,21 +67,26 @@ class Side:
     units: int
     wait: Callable[[Any], Any] = lambda result: None
     clock: Callable[[], float] = time.perf_counter
+    warm_up: Callable[[], Any] | None = None  # a short stand-in for a call that is long enough to be timed once
+    burst: int = 1  # a loader's workers finish this many batches together, and keep twice as many in store
 
 
 def measure(side: Side, seconds: float) -> dict[str, float]:
-    """Units a second in the best of three rounds, and how much longer the first call took than a later one."""
-    start = time.perf_counter()
-    side.wait(side.call())
-    first = time.perf_counter() - start
-    start = time.perf_counter()
-    side.wait(side.call())
-    second = time.perf_counter() - start
-    calls, rates = max(1, round(seconds / 3 / second)), []
-    for _ in range(3):
-        start = side.clock()
-        for _ in range(calls):
-            result = side.call()
+    """Units a second in the best of three rounds, and how much longer the first call took than the second."""
+
+    def timed(call: Callable[[], Any], times: int = 1, clock: Callable[[], float] = time.perf_counter) -> float:
+        start = clock()
+        for _ in range(times):
+            result = call()
         side.wait(result)
-        rates.append(calls * side.units / (side.clock() - start))
-    return {"rate": max(rates), "compile_seconds": max(0.0, first - second)}
+        return clock() - start
+
+    first, second = (timed(side.warm_up or side.call) for _ in range(2))
+    if side.warm_up:
+        best = timed(side.call)
+    else:
+        # Batches that were read during compilation would make the input look free.
+        usual = timed(side.call, 3 * side.burst) / (3 * side.burst) if side.burst > 1 else second
+        calls = side.burst * max(1, round(seconds / 3 / usual / side.burst))
+        best = min(timed(side.call, calls, side.clock) for _ in range(3)) / calls
+    return {"rate": side.units / best, "compile_seconds": max(0.0, first - second)}

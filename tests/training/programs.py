@@ -2,8 +2,6 @@
 
 import math
 import re
-import tempfile
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +10,8 @@ from flax import nnx
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
 from jax.interpreters import mlir
 
-from imaginefsl_jax import jobs, sharding, weights
+from benchmarks.capture import built_training
+from imaginefsl_jax import sharding, weights
 from imaginefsl_jax.layers.attention import Attention
 from imaginefsl_jax.layers.linear import with_precision
 from imaginefsl_jax.precision import Precision
@@ -27,26 +26,6 @@ BATCH, CHUNK = 32, 2
 _COLLECTIVE = re.compile(r" = (.*?) (all-reduce|all-gather|all-to-all|collective-\w+|reduce-scatter)(?:-start)?\(")
 
 
-class _Training(Exception):
-    """Carries a job's method and first batch out of it."""
-
-
-def _method_and_batch(job, settings):
-    def escape(methods, batches, batch_size, *rest):
-        raise _Training(*methods.values(), next(batches(0, slice(0, batch_size))))
-
-    with (
-        tempfile.TemporaryDirectory() as workdir,
-        mock.patch("imaginefsl_jax.training.loop.train_trials", escape),
-        mock.patch("imaginefsl_jax.workflows.few_shot.training.train_trials", escape),
-    ):
-        try:
-            jobs.run(job, settings | {"batch_size": BATCH}, workdir)
-        except _Training as training:
-            return training.args
-    raise AssertionError(f"{job} did not train.")
-
-
 def _traced(method, batch, precision):
     """`prepare` and `update` with their arguments."""
     step, state, frozen = start(with_precision(method, precision), BATCH, CHUNK)
@@ -58,7 +37,8 @@ def _traced(method, batch, precision):
 def examine(job, settings):
     """What each target's programs hold, and what an A100's would send between devices once compiled."""
     _stand_in_for_cudnn()
-    method, batch = _method_and_batch(job, settings)
+    (method,), batches, _ = built_training(job, settings | {"batch_size": BATCH})
+    batch = next(batches(0, slice(0, BATCH)))
     found = {"parameters": sum(array.size for array in weights.arrays(method, nnx.Param).values())}
     for target, (platform, precision) in TARGETS.items():
         functions = _traced(method, batch, precision)
