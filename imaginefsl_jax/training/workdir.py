@@ -124,7 +124,7 @@ def open_run(
             if exclusive and not is_remote(path):
                 stack.enter_context(_locked(path))
             if resumed := (path / "config.json").exists():
-                _check_same_run(path, identity, free)
+                _check_same_run(path, config.name, identity, free)
             elif taken := [name for name in _OUTPUTS if (path / name).exists()]:
                 raise UserError(f"{path} is not a workdir, yet holds {taken[0]}. Choose an empty folder for --workdir.")
             if free != _ALWAYS_FREE or not resumed:
@@ -171,12 +171,13 @@ def _check_hosts_agree(settings: Mapping[str, Any], identity: Mapping[str, Any])
         )
 
 
-def _check_same_run(path: epath.Path, identity: Mapping[str, Any], free: Collection[str]) -> None:
-    stored = _identity(read_record(path), free)
-    # A key that only one side has was added or removed by another release.
-    differing = [key for key in identity if key in stored and stored[key] != identity[key]]
-    if differing:
-        listed = "; ".join(f"{key} (was {stored[key]!r}, now {identity[key]!r})" for key in differing)
+def _check_same_run(path: epath.Path, name: str, identity: Mapping[str, Any], free: Collection[str]) -> None:
+    record = read_record(path)
+    stored = _identity(record, free)
+    # Within one config, a key that only one side has was added or removed by another release.
+    keys = [key for key in identity if key in stored] if record["settings"]["name"] == name else {**identity, **stored}
+    if differing := [key for key in keys if stored.get(key) != identity.get(key)]:
+        listed = "; ".join(f"{key} (was {stored.get(key)!r}, now {identity.get(key)!r})" for key in differing)
         raise UserError(f"{path} holds a run with other settings: {listed}. Choose another --workdir, or restore them.")
 
 

@@ -1,11 +1,13 @@
-"""A workdir's lock, and the batch size that it remembers."""
+"""A workdir's lock, and the settings and batch size that it remembers."""
+
+import itertools
 
 import jax
 import pytest
 from training import faults, processes
 
 from imaginefsl_jax import cli, jobs
-from imaginefsl_jax.config import settings
+from imaginefsl_jax.config import load_config, settings
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.model_store import load_model
 from imaginefsl_jax.training.workdir import open_run
@@ -66,3 +68,15 @@ def test_only_a_crashs_own_leftovers_are_removed(tmp_path):
     theirs.touch()
     with open_run(settings("toy", name="toy"), tmp_path):
         assert theirs.exists() and not ours.exists()
+
+
+@pytest.mark.parametrize("pair", itertools.permutations(["homdino", "ablations/base_set_size"]))
+def test_a_config_that_only_adds_keys_is_another_run(pair, tmp_path):
+    first, second = map(load_config, pair)
+    with open_run(first, tmp_path) as run:
+        run.finish({})
+    with pytest.raises(UserError, match=r"data.shots \(was"), open_run(second, tmp_path):
+        pass
+    first.added_by_a_later_release = True
+    with open_run(first, tmp_path) as run:
+        assert run.results is not None
