@@ -51,14 +51,18 @@ def _training(work: Workload, name: str, settings: dict[str, Any], from_files: b
     return Side(search, int(lengths.sum()) * size, jax.block_until_ready, warm_up=lambda: step(0))
 
 
-def homdino(work: Workload, from_files: bool = True) -> Side:
+def homdino(work: Workload, from_files: bool = True, config: str = "homdino") -> Side:
     _NO_CACHE.start()
     settings = {"clip": work.clip, "data.root": work.base_set, "batch_size": work.batch("homdino")}
-    return _training(work, "homdino", settings, from_files)
+    return _training(work, config, settings, from_files)
 
 
 def homdino_step(work: Workload) -> Side:
     return homdino(work, from_files=False)
+
+
+def homdino_fixed_mask(work: Workload) -> Side:
+    return homdino(work, from_files=False, config="homdino_fixed_mask")
 
 
 def input_host(work: Workload, augment: Any = None) -> Side:

@@ -38,6 +38,7 @@ JOBS = {
     "finetune": Job("images", 44.4),
     "grid": Job("trial images", 11.3, "finetune"),
     "prompts": Job("prompts", 1.2),
+    "homdino_fixed_mask": Job("crops", 66, "homdino_step"),
     "input_host": Job("crops a core", 0, compiles=False),
     "input_whole": Job("crops a core", 0, "input_host", compiles=False),
 }

@@ -45,6 +45,8 @@ class Recipe:
     # The released code divides by three loss terms where, without local crops, it has two.
     hom_weight: float = 2 / 3
     mim_weight: float = 1.0
+    # A shortcut: the mask token stays at zero, so that no gradient has to cross the tower.
+    fixed_mask_token: bool = False
 
 
 class Network(nnx.Module):
@@ -89,6 +91,7 @@ class HomDino(Pretraining):
             momentum=(config.teacher_momentum, 1.0),
             temperature_warmup=max(Recipe.temperature_warmup, _SHORTEST_WARMUP / setup.steps),
             mim_weight=config.mim_weight,
+            fixed_mask_token=config.get("fixed_mask_token", False),
         )
         heads, rngs = HeadConfig(**config.heads), nnx.Rngs(config.seed)
         student = Network(clip.config.width, setup.adapter, heads, config.drop_path, rngs)
@@ -122,7 +125,9 @@ class HomDino(Pretraining):
 
         teacher_hom, teacher_mim = hom_and_mim(teacher, _take(chunk["tokens"], order), None)
         # An unmasked crop's tokens are the teacher's, so only the masked half crosses the tower again.
-        rerun = self.tower(_flat(_take(chunk["image"], masked)), masks, student.mask_token[...])
+        mask_token = student.mask_token[...]
+        mask_token = jax.lax.stop_gradient(mask_token) if recipe.fixed_mask_token else mask_token
+        rerun = self.tower(_flat(_take(chunk["image"], masked)), masks, mask_token)
         tokens = jnp.concatenate([_in_groups(rerun, masked), _take(chunk["tokens"], clear)], axis=1)
         keys = _flat(jnp.stack([fold(chunk["keys"], crop) for crop in range(crops)], axis=1))  # type: ignore[misc]
         student_hom, student_mim = hom_and_mim(student, tokens, keys)

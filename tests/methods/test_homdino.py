@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import golden
@@ -32,10 +33,10 @@ def reference(prefix):
     return to_ours(official.TEACHER, weights.under(prefix, GOLDEN), official.TEACHER_EXEMPT)
 
 
-def golden_method(drop_path=0.0):
+def golden_method(drop_path=0.0, recipe=RECIPE):
     adapter, heads = AdapterConfig(32, 2, 3, 8, 64), HeadConfig(48, 16, 40)
     student = nnx.eval_shape(lambda: Network(128, adapter, heads, drop_path, nnx.Rngs(0)))
-    return HomDino(golden.tower(), weights.fill(student, reference("init.")), RECIPE, {})
+    return HomDino(golden.tower(), weights.fill(student, reference("init.")), recipe, {})
 
 
 def golden_batch(method, step):
@@ -100,6 +101,13 @@ def test_three_steps_match_the_authors():
         assert error(*({key: side[key] - initial[key] for key in initial} for side in (ours, theirs))) < 5e-2
     assert error(trained.hom_centre[...], GOLDEN["final.hom_center"]) < 1e-4
     assert error(trained.mim_centre[...], GOLDEN["final.mim_center"]) < 1e-4
+
+
+def test_a_fixed_mask_token_leaves_every_other_gradient_as_it_was():
+    method = golden_method(recipe=dataclasses.replace(RECIPE, fixed_mask_token=True))
+    ours, theirs = gradients_of(method, golden_batch(method, 0))[0], reference("step0.grad.")
+    assert theirs.pop("mask_token").any() and not ours.pop("mask_token").any()
+    assert error(ours, theirs) < 1e-3
 
 
 def prepared(method, images):
