@@ -1,6 +1,6 @@
 """Every few-shot method on the same shots, with one short budget for those that train: docs/baselines.md's table.
 
-python -m benchmarks.baselines WORKDIR SET [SET ...] [--methods instant baselines/gda ...]
+python -m benchmarks.baselines WORKDIR SET [SET ...] [--methods instant baselines/gda ...] [--options KEY=VALUE ...]
 """
 
 import argparse
@@ -23,9 +23,9 @@ SETTINGS = {"clip": CLIP, "seed": 1, "data.shots": 4, "data.val_shots": 2, "crop
 SETTINGS |= {"steps": 32, "batch_size": 16, "augment": False, "smallest_crop": 0.5}
 
 
-def measure(method: str, root: Path, workdir: Path) -> dict:
+def measure(method: str, root: Path, workdir: Path, options: dict[str, str]) -> dict:
     config = load_config(method, {"data.root": root})
-    override(config, {key: value for key, value in SETTINGS.items() if key in user_settings(config)})
+    override(config, {key: value for key, value in SETTINGS.items() if key in user_settings(config)} | options)
     started = time.process_time()
     problem = Problem(config)
     test = problem.data.test.shots(TEST_IMAGES // problem.task.classes, seed=0)
@@ -39,11 +39,13 @@ def main() -> None:
     parser.add_argument("workdir", type=Path)
     parser.add_argument("sets", type=Path, nargs="+")
     parser.add_argument("--methods", nargs="+", default=METHODS)
+    parser.add_argument("--options", nargs="+", default=(), help="settings for every method, such as pretrained=RUN")
     arguments = parser.parse_args()
+    options = dict(option.split("=", 1) for option in arguments.options)
     process.set_up()
-    load_clip(CLIP).text  # noqa: B018  (loaded before any clock starts)
+    load_clip(options.get("clip", CLIP)).text  # noqa: B018  (loaded before any clock starts)
     for method in arguments.methods:
-        runs = [measure(method, root, arguments.workdir) for root in arguments.sets]
+        runs = [measure(method, root, arguments.workdir, options) for root in arguments.sets]
         for name, key in (("zero-shot", "zero_shot_accuracy"), (method, "accuracy"))[method != arguments.methods[0] :]:
             scores = [results[key] for results in runs]
             cells = [f"{score:.1f}" for score in (*scores, sum(scores) / len(runs))]

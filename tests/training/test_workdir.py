@@ -1,7 +1,5 @@
 """A workdir's lock, and the settings and batch size that it remembers."""
 
-import itertools
-
 import jax
 import pytest
 from training import faults, processes
@@ -70,7 +68,7 @@ def test_only_a_crashs_own_leftovers_are_removed(tmp_path):
         assert theirs.exists() and not ours.exists()
 
 
-@pytest.mark.parametrize("pair", itertools.permutations(["homdino", "ablations/base_set_size"]))
+@pytest.mark.parametrize("pair", [("homdino", "ablations/base_set_size"), ("ablations/base_set_size", "homdino")])
 def test_a_config_that_only_adds_keys_is_another_run(pair, tmp_path):
     first, second = map(load_config, pair)
     with open_run(first, tmp_path) as run:
