@@ -63,8 +63,8 @@ def _product_over_rows(a: jax.Array, b: jax.Array, precision: Precision) -> jax.
     """`a.mT @ b`."""
     if precision.platform != "cpu":
         return _product(a.mT, b, precision)
-    # A CPU has to copy the transposed operand, so that is the narrower one.
-    if a.shape[-1] > b.shape[-1]:
+    # A CPU has to copy what is transposed: `a`, or else `b` and the result.
+    if a.size > b.size + a.size // a.shape[-2] * b.shape[-1]:
         return _product_over_rows(b, a, precision).mT
     # The reshapes give it a row-major layout. With any other, XLA widens the product to float32, at half the speed.
     return _product(jax.lax.optimization_barrier(a.mT.reshape(1, *a.mT.shape)).reshape(a.mT.shape), b, precision)
