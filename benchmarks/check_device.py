@@ -28,7 +28,8 @@ TRAINING_JOBS = ("homdino", "finetune_lora", "ofdb_pretrain")
 
 
 def _settings(work: Workload, job: str) -> dict:
-    on_clip = {"clip": work.clip, "data.root": work.labelled, "adapter.depth": 1}
+    # Without the cube root, whose steepness at zero would turn rounding into a difference of 8%.
+    on_clip = {"clip": work.clip, "data.root": work.labelled, "adapter.depth": 1, "adapter.pooling": "hom2"}
     own = {"network.depth": 2, "data.categories": 16} if job == "ofdb_pretrain" else on_clip
     return own | {"batch_size": BATCH, "steps": 3}
 
