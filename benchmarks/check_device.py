@@ -44,7 +44,7 @@ def gradients(work: Workload, job: str) -> str:
 
     def at(precision: str) -> dict:
         (method,), batches, size = built_training(job, _settings(work, job) | {"precision": precision})
-        step, state, frozen = start(method, size)
+        step, state, frozen = start(method, size, chunk_size=size)
         batch = sharding.shard_rows(next(batches(0, sharding.host_rows(size))))
         batch = step.prepare(state, frozen, batch, np.uint32(0), np.int32(0))
         return jax.jit(step.gradients)(state, frozen, batch, np.int32(0))[0]

@@ -1,4 +1,4 @@
-"""The one data-parallel mesh axis, and how batches are divided among hosts, devices and chunks."""
+"""The one data-parallel mesh axis, and how batches are divided among hosts, devices, lanes and chunks."""
 
 import logging
 from collections.abc import Callable
@@ -11,10 +11,13 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from imaginefsl_jax import hosts
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.threads import usable_cores
 
 AXIS = "batch"
-# Larger chunks fall out of a CPU's caches and run slower.
-_CPU_CHUNK_BYTES = 2**29
+# Larger chunks fall out of a CPU's caches and run slower, which pays only where every chunk repeats some work.
+_CPU_CHUNK_BYTES, _LARGE_CPU_CHUNK_BYTES = 2**28, 2**30
+# Each lane holds a chunk and a gradient. Further cores help within the operations.
+_MOST_LANES = 4
 _logger = logging.getLogger(__name__)
 
 
@@ -80,13 +83,20 @@ def fit_batch_size(requested: int | None, default: int, multiple: int = 1) -> in
     return nearest
 
 
-def count_chunks(batch_size: int, example_bytes: int, chunk_size: int | None = None) -> int:
+def count_chunks(batch_size: int, example_bytes: int, chunk_size: int | None = None, large: bool = False) -> int:
     """The fewest equal chunks of a batch whose working memory fits a device, or that hold at most `chunk_size` each."""
     per_device = max(1, batch_size // jax.device_count())
     if chunk_size is None:
         limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-        chunk_size = max(1, (limit // 2 if limit else _CPU_CHUNK_BYTES) // max(1, example_bytes))
+        room = limit // 2 if limit else _LARGE_CPU_CHUNK_BYTES if large else _CPU_CHUNK_BYTES
+        chunk_size = max(1, room // max(1, example_bytes))
     return next(n for n in range(1, per_device + 1) if per_device % n == 0 and per_device // n <= chunk_size)
+
+
+def count_lanes(chunks: int) -> int:
+    """How many of a batch's chunks are computed at once: more than one only on a lone CPU device."""
+    most = min(usable_cores(), _MOST_LANES) if jax.default_backend() == "cpu" and jax.device_count() == 1 else 1
+    return max(lanes for lanes in range(1, most + 1) if chunks % lanes == 0)
 
 
 def split_chunks(batch: Any, chunks: int) -> Any:

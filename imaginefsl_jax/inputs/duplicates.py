@@ -8,7 +8,7 @@ import numpy as np
 from imaginefsl_jax.image_set import ImageSet, Source
 from imaginefsl_jax.inputs.pictures import PictureError
 from imaginefsl_jax.inputs.sources import EncodedSource
-from imaginefsl_jax.inputs.threads import ordered_map
+from imaginefsl_jax.threads import ordered_map
 
 
 def shared_pictures(train: ImageSet, test: ImageSet) -> list[tuple[str, str]]:

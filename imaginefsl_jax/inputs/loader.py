@@ -14,7 +14,7 @@ from imaginefsl_jax.image_set import ImageSet, abridged
 from imaginefsl_jax.inputs import crops
 from imaginefsl_jax.inputs.order import indices_at, random_stream
 from imaginefsl_jax.inputs.pictures import PictureError
-from imaginefsl_jax.inputs.threads import default_threads, ordered_map
+from imaginefsl_jax.threads import default_threads, ordered_map
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from imaginefsl_jax.image_set import ImageSet
-from imaginefsl_jax.inputs.threads import ordered_map
+from imaginefsl_jax.threads import ordered_map
 
 
 class Resident(NamedTuple):

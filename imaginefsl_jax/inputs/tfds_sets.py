@@ -15,7 +15,7 @@ from imaginefsl_jax.inputs import storage
 from imaginefsl_jax.inputs.folders import split_named
 from imaginefsl_jax.inputs.known_sets import KnownSet, by_alias
 from imaginefsl_jax.inputs.sources import EncodedSource
-from imaginefsl_jax.inputs.threads import ordered_map
+from imaginefsl_jax.threads import ordered_map
 
 logger = logging.getLogger(__name__)
 

@@ -32,6 +32,7 @@ class Classifier(nnx.Module):
     """
 
     kind: ClassVar[str]
+    repeats_work: ClassVar[bool] = False  # whether `branches` does much that is the same for every picture
 
     def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs) -> None:
         self.tower = clip.image

@@ -30,7 +30,7 @@ class MixedTraining(Method):
     def __init__(self, classifier: Classifier, task: Task, config: ConfigDict, steps: int) -> None:
         super().__init__(steps)
         rates = classifier.rates(config)
-        self.classifier = classifier
+        self.classifier, self.repeats_work = classifier, classifier.repeats_work
         self.groups = tuple(f"classifier.{prefix}" for prefix in rates)
         self.rates = Frozen(jnp.array(list(rates.values()), jnp.float32))
         self.weight_decay = Frozen(jnp.float32(config.weight_decay))

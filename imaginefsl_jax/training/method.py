@@ -21,6 +21,8 @@ class Method(nnx.Module):
     Numbers that trials differ in are `Frozen` arrays, so that the trials share one compilation.
     """
 
+    repeats_work = False  # whether `loss` does much that is the same for every chunk
+
     def __init__(self, steps: int) -> None:
         self.steps = Frozen(jnp.int32(steps))
 

@@ -1,6 +1,8 @@
 """The one training step, as two compiled functions: `prepare` for a batch, and `update` for each trial."""
 
 import functools
+import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +12,7 @@ import optax
 from flax import nnx
 
 from imaginefsl_jax import sharding, weights
+from imaginefsl_jax.threads import ordered_map
 from imaginefsl_jax.training.method import Batch, Method, Metrics
 from imaginefsl_jax.weights import Arrays
 
@@ -26,22 +29,30 @@ class State(NamedTuple):
 class Step:
     def __init__(self, structure: nnx.GraphDef[Method], chunks: int) -> None:
         self.structure, self.chunks = structure, chunks
-        self.prepare = jax.jit(self._prepare, out_shardings=sharding.by_rows())
-        self.update = jax.jit(self._update, donate_argnums=0, out_shardings=sharding.replicated())
+        self.prepare: Any = jax.jit(self._prepare, out_shardings=sharding.by_rows())
+        self.update: Any = jax.jit(self._update, donate_argnums=0, out_shardings=sharding.replicated())
 
     def method(self, state: State, frozen: Arrays) -> Method:
         return weights.assemble(self.structure, state.params | state.buffers | frozen)
 
     def _prepare(self, state: State, frozen: Arrays, batch: Batch, seed: jax.Array, step: jax.Array) -> Batch:
-        method = self.method(state, frozen)
+        return self._encode(state, frozen, self._augment(state, frozen, batch, seed, step))
+
+    def _update(self, state: State, frozen: Arrays, batch: Batch, step: jax.Array) -> tuple[State, Metrics]:
+        return self._apply(state, frozen, self.gradients(state, frozen, batch, step), step)
+
+    def _augment(self, state: State, frozen: Arrays, batch: Batch, seed: jax.Array, step: jax.Array) -> Batch:
         key = jax.random.fold_in(jax.random.key(seed), step)
         augment_key, loss_key, batch_key = jax.random.split(key, 3)
         size = len(jax.tree.leaves(batch)[0])
-        batch = method.augment(batch | {"keys": jax.random.split(augment_key, size)}, batch_key)
-        return sharding.map_chunks(method.encode, batch | {"keys": jax.random.split(loss_key, size)}, self.chunks)
+        batch = self.method(state, frozen).augment(batch | {"keys": jax.random.split(augment_key, size)}, batch_key)
+        return batch | {"keys": jax.random.split(loss_key, size)}
+
+    def _encode(self, state: State, frozen: Arrays, batch: Batch) -> Batch:
+        return sharding.map_chunks(self.method(state, frozen).encode, batch, self.chunks)
 
     def gradients(self, state: State, frozen: Arrays, batch: Batch, step: Any) -> tuple[Arrays, Arrays, Metrics]:
-        """The gradients, the buffers and the statistics (with `loss`) of a prepared batch."""
+        """The gradients, the buffers that the loss changed and the statistics (with `loss`) of a prepared batch."""
 
         def loss(params: Arrays, chunk: Batch) -> tuple[jax.Array, tuple[Arrays, Metrics]]:
             method = self.method(state._replace(params=params), frozen)
@@ -62,12 +73,12 @@ class Step:
             shapes = of_chunk.eval_shape(state.params, jax.tree.map(lambda x: x[0], chunks))
             mean, _ = jax.lax.scan(add, jax.tree.map(lambda x: jnp.zeros(x.shape), shapes), chunks)
         gradients, (changed, statistics) = mean
-        return gradients, state.buffers | changed, statistics
+        return gradients, changed, statistics
 
-    def _update(self, state: State, frozen: Arrays, batch: Batch, step: jax.Array) -> tuple[State, Metrics]:
-        gradients, buffers, statistics = self.gradients(state, frozen, batch, step)
+    def _apply(self, state: State, frozen: Arrays, found: tuple, step: jax.Array) -> tuple[State, Metrics]:
+        gradients, changed, statistics = found
         updates, optimizer = self.method(state, frozen).optimizer(step).update(gradients, state.optimizer, state.params)
-        new = State(optax.apply_updates(state.params, updates), buffers, optimizer, jnp.int32(0))
+        new = State(optax.apply_updates(state.params, updates), state.buffers | changed, optimizer, jnp.int32(0))
         method = self.method(new, frozen)
         metrics = method.after_update(statistics, step) | {"loss": statistics["loss"]}
         new = new._replace(buffers=weights.arrays(method, weights.BUFFERS))
@@ -80,17 +91,54 @@ class Step:
         return new, metrics | {"skipped": new.skipped}
 
 
+class StepInLanes(Step):
+    """The same step on one CPU, with its chunks shared among threads. A prepared batch is a list, with a part for each.
+
+    XLA divides every operation among the cores, which then wait for each other and pass each result between their
+    caches. It overlaps only the programs that different threads start.
+    """
+
+    def __init__(self, structure: nnx.GraphDef[Method], chunks: int, lanes: int) -> None:
+        super().__init__(structure, chunks // lanes)
+
+        @jax.jit
+        def augmented_parts(*arguments: Any) -> list[Batch]:
+            parts = sharding.split_chunks(self._augment(*arguments), lanes)
+            return [jax.tree.map(operator.itemgetter(lane), parts) for lane in range(lanes)]
+
+        @functools.partial(jax.jit, donate_argnums=0, out_shardings=sharding.replicated())
+        def apply_mean(state: State, frozen: Arrays, found: list[tuple], step: jax.Array) -> tuple[State, Metrics]:
+            return self._apply(state, frozen, jax.tree.map(lambda *parts: sum(parts) / lanes, *found), step)
+
+        encode, gradients = jax.jit(self._encode), jax.jit(self.gradients)
+
+        def in_lanes(function: Callable[[Batch], Any], parts: list[Batch]) -> list[Any]:
+            return list(ordered_map(lambda part: jax.block_until_ready(function(part)), parts, threads=lanes))
+
+        def prepare(state: State, frozen: Arrays, *rest: Any) -> list[Batch]:
+            return in_lanes(lambda part: encode(state, frozen, part), augmented_parts(state, frozen, *rest))
+
+        def update(state: State, frozen: Arrays, parts: list[Batch], step: jax.Array) -> tuple[State, Metrics]:
+            return apply_mean(state, frozen, in_lanes(lambda part: gradients(state, frozen, part, step), parts), step)
+
+        self.prepare, self.update = prepare, update
+
+
 @functools.lru_cache(maxsize=8)
-def _shared_step(structure: nnx.GraphDef[Method], chunks: int) -> Step:
-    return Step(structure, chunks)
+def _shared_step(structure: nnx.GraphDef[Method], chunks: int, lanes: int) -> Step:
+    return Step(structure, chunks) if lanes == 1 else StepInLanes(structure, chunks, lanes)
 
 
 def start(method: Method, batch_size: int, chunk_size: int | None = None) -> tuple[Step, State, Arrays]:
     """The method's step, with its first state and its frozen arrays on the devices."""
-    chunks = sharding.count_chunks(batch_size, method.example_bytes(), chunk_size) if method.example_bytes() else 1
+    example_bytes = method.example_bytes()
+    chunks = sharding.count_chunks(batch_size, example_bytes, chunk_size, method.repeats_work) if example_bytes else 1
+    # `chunk_size` is a bound on memory, which lanes would multiply.
+    lanes = 1 if chunk_size else sharding.count_lanes(chunks)
     params = weights.arrays(method, nnx.Param)
     optimizer = jax.jit(lambda params: method.optimizer(jnp.int32(0)).init(params))(params)
     state = State(params, weights.arrays(method, weights.BUFFERS), optimizer, np.int32(0))
     # Copies, because the state is donated while the method may share its arrays with a teacher or another trial.
     state = sharding.replicate(jax.tree.map(np.array, state))
-    return _shared_step(nnx.graphdef(method), chunks), state, sharding.replicate(weights.arrays(method, weights.Frozen))
+    frozen = sharding.replicate(weights.arrays(method, weights.Frozen))
+    return _shared_step(nnx.graphdef(method), chunks, lanes), state, frozen

@@ -19,7 +19,7 @@ from imaginefsl_jax.inputs.datasets import open_splits
 from imaginefsl_jax.inputs.loader import tolerated_damage
 from imaginefsl_jax.inputs.pictures import PictureError, read_picture
 from imaginefsl_jax.inputs.text_files import read_json
-from imaginefsl_jax.inputs.threads import ordered_map
+from imaginefsl_jax.threads import ordered_map
 from imaginefsl_jax.training.workdir import open_run
 
 logger = logging.getLogger(__name__)

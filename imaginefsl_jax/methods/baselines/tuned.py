@@ -77,6 +77,8 @@ class Tuned(Classifier):
 class TunedText(Tuned):
     """Every step passes a prompt for each class through the text tower. A finished classifier keeps the result."""
 
+    repeats_work = True
+
     def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs) -> None:
         super().__init__(clip, classes, rngs)
         self.text_tower = clip.text

@@ -1,4 +1,4 @@
-"""Reading ahead on threads. Pillow, hashing and file reads all release the interpreter lock."""
+"""Working ahead on threads. Pillow, hashing, file reads and JAX all release the interpreter lock."""
 
 import collections
 import os
@@ -10,9 +10,12 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def default_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(32, max(2, cores))
+    return min(32, max(2, usable_cores()))
 
 
 def ordered_map(
@@ -20,7 +23,7 @@ def ordered_map(
 ) -> Generator[Result, None, None]:
     """`map` on threads, holding at most `ahead` results (or two a thread). Closing it stops the threads."""
     threads = threads or default_threads()
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="read-ahead")
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="ahead")
     pending: collections.deque[Future[Result]] = collections.deque()
     try:
         for item in items:
