@@ -21,6 +21,10 @@ _MOST_LANES = 4
 _logger = logging.getLogger(__name__)
 
 
+def one_cpu() -> bool:
+    return jax.default_backend() == "cpu" and jax.device_count() == 1
+
+
 def mesh() -> Mesh:
     # Ordered by host, so that each host holds one contiguous range of rows.
     devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
@@ -95,7 +99,7 @@ def count_chunks(batch_size: int, example_bytes: int, chunk_size: int | None = N
 
 def count_lanes(chunks: int) -> int:
     """How many of a batch's chunks are computed at once: more than one only on a lone CPU device."""
-    most = min(usable_cores(), _MOST_LANES) if jax.default_backend() == "cpu" and jax.device_count() == 1 else 1
+    most = min(usable_cores(), _MOST_LANES) if one_cpu() else 1
     return max(lanes for lanes in range(1, most + 1) if chunks % lanes == 0)
 
 

@@ -75,5 +75,5 @@ def prefixed(prefix: str, values: Mapping[str, Any]) -> Arrays:
     return {prefix + name: value for name, value in values.items()}
 
 
-def count(module: nnx.Module) -> int:
-    return sum(array.size for array in jax.tree.leaves(arrays(module)))
+def count(module: nnx.Module, kind: Any = ...) -> int:
+    return sum(array.size for array in jax.tree.leaves(arrays(module, kind)))

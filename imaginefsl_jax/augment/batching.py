@@ -6,6 +6,8 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
+from imaginefsl_jax import sharding
+
 
 def map_examples(function: Callable[..., jax.Array], *batches: Any) -> jax.Array:
     """Applies `function` along the leading axis of every argument.
@@ -13,7 +15,7 @@ def map_examples(function: Callable[..., jax.Array], *batches: Any) -> jax.Array
     A loop takes only the branches that an image drew and keeps the image in cache, which suits one CPU device.
     Elsewhere `vmap` fills the accelerator and, unlike a loop, leaves a sharded batch where it is.
     """
-    if jax.default_backend() == "cpu" and jax.device_count() == 1:
+    if sharding.one_cpu():
         return jax.lax.map(lambda example: function(*example), batches)
     return jax.vmap(function)(*batches)
 

@@ -53,9 +53,7 @@ class ImagineFsl(Classifier):
         return [self.v(self.adapter.pool(self.adapter(tokens))), scale * self.vl(unit(tokens[:, 0]))]
 
     def example_bytes(self) -> int:
-        """No gradient crosses the tower, so one of its blocks is in memory at a time."""
-        config = self.tower.config
-        return self.tower.example_bytes() // config.depth + self.adapter.stack.example_bytes(config.tokens)
+        return self.tower.forward_bytes() + self.adapter.stack.example_bytes(self.tower.config.tokens)
 
     def rates(self, config: ConfigDict) -> Mapping[str, float]:
         return {"": config.learning_rate, "v.": 10 * config.learning_rate, "vl.": 0.2 * config.learning_rate}

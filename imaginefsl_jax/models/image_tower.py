@@ -74,3 +74,7 @@ class ImageTower(nnx.Module):
 
     def example_bytes(self) -> int:
         return self.stack.example_bytes(self.config.tokens)
+
+    def forward_bytes(self) -> int:
+        """`example_bytes` where no gradient crosses the tower, so that one block is in memory at a time."""
+        return self.example_bytes() // self.config.depth

@@ -110,7 +110,7 @@ def train_trials(
 def _describe(method: Method, workdir: epath.Path) -> None:
     trained = weights.arrays(method, nnx.Param)
     write_atomic(workdir / "parameters.txt", parameter_overview.get_parameter_overview(trained, include_stats=False))
-    _logger.info("Training %s parameters, listed in parameters.txt.", f"{sum(a.size for a in trained.values()):,}")
+    _logger.info("Training %s parameters, listed in parameters.txt.", f"{weights.count(method, nnx.Param):,}")
 
 
 class _Trials:

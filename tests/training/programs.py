@@ -39,7 +39,7 @@ def examine(job, settings):
     _stand_in_for_cudnn()
     (method,), batches, _ = built_training(job, settings | {"batch_size": BATCH})
     batch = next(batches(0, slice(0, BATCH)))
-    found = {"parameters": sum(array.size for array in weights.arrays(method, nnx.Param).values())}
+    found = {"parameters": weights.count(method, nnx.Param)}
     for target, (platform, precision) in TARGETS.items():
         functions = _traced(method, batch, precision)
         if precision.fused_attention:

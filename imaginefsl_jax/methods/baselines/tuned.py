@@ -67,8 +67,7 @@ class Tuned(Classifier):
         return self._cosine_logits(features, text, None)
 
     def example_bytes(self) -> int:
-        """No gradient crosses the image tower, so one block is in memory at a time."""
-        return self.tower.example_bytes() // self.tower.config.depth
+        return self.tower.forward_bytes()
 
     def _cosine_logits(self, features: Features, text: jax.Array, keys: Keys) -> jax.Array:
         return CLIP_SCALE * jnp.matmul(unit(self.embed(features, keys)), text.T, precision="highest")

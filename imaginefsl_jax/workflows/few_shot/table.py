@@ -1,6 +1,5 @@
 """The `table` job: a few-shot method over sets, shots and seeds, beside the paper's figures."""
 
-import functools
 import itertools
 import json
 import logging
@@ -48,10 +47,11 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     # Each cell is a run of its own, so a table can grow by more sets, shots or seeds.
     with open_run(config, workdir, free=("shots", "seeds", "data.sets")) as job:
         outcomes: dict[str, dict[int, list[_Outcome]]] = {}
-        kept_for = functools.lru_cache(maxsize=1)(lambda folder: KeptFeatures())
         for (folder, shots, seed), cell in cells.items():
+            if folder not in outcomes:
+                kept = KeptFeatures()
             _logger.info("%s, %d shots, seed %d", folder, shots, seed)
-            results = fit.run(cell, str(job.path / folder / f"shots{shots}-seed{seed}"), kept_for(folder))
+            results = fit.run(cell, str(job.path / folder / f"shots{shots}-seed{seed}"), kept)
             if results["accuracy"] is None:
                 raise UserError(f"{sets[folder]} has no pictures left to test on at {shots} shots. Add a test split.")
             for label, outcome in _outcomes(folder, results, method.base_to_new).items():
