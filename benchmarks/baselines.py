@@ -8,11 +8,11 @@ import dataclasses
 import time
 from pathlib import Path
 
-from imaginefsl_jax import process
 from imaginefsl_jax.config import load_config, override, user_settings
+from imaginefsl_jax.devices import process
 from imaginefsl_jax.models.clip import load_clip
-from imaginefsl_jax.training.workdir import open_run
 from imaginefsl_jax.workflows.few_shot.fit import Problem
+from imaginefsl_jax.workflows.workdir import open_run
 
 CLIP = "timm/vit_base_patch32_clip_224.openai"
 BASELINES = ("linear_probe", "tip_adapter", "gda", "proker", "clip_adapter", "coop", "disef")

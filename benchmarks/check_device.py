@@ -39,7 +39,7 @@ def gradients(work: Workload, job: str) -> str:
     import optax
 
     from benchmarks.capture import built_training
-    from imaginefsl_jax import sharding
+    from imaginefsl_jax.devices import sharding
     from imaginefsl_jax.training.step import start
 
     def at(precision: str) -> dict:

@@ -10,8 +10,8 @@ import tokenizers
 from flax import nnx
 
 from imaginefsl_jax import weights
-from imaginefsl_jax.convert import clip as tables
-from imaginefsl_jax.convert.table import to_theirs
+from imaginefsl_jax.convert import clip_names as tables
+from imaginefsl_jax.convert.name_table import to_theirs
 from imaginefsl_jax.models.image_tower import ImageTower, ImageTowerConfig
 from imaginefsl_jax.models.text_tower import TextTower, TextTowerConfig
 

@@ -11,7 +11,7 @@ import torch
 from PIL import Image, ImageFilter
 from torchvision import transforms as T
 
-from imaginefsl_jax.threads import default_threads
+from imaginefsl_jax.devices.threads import default_threads
 
 WORKERS = default_threads()
 _BICUBIC = T.InterpolationMode.BICUBIC

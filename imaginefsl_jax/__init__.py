@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from imaginefsl_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from imaginefsl_jax.classifier import FewShotClassifier
+    from imaginefsl_jax.api.few_shot_classifier import FewShotClassifier
     from imaginefsl_jax.jobs import run
 
 __version__ = "0.1.0"
 __all__ = ["FewShotClassifier", "UserError", "run"]
 
 # Imported on first use, so that `--help` does not wait for JAX.
-_LAZY = {"FewShotClassifier": "classifier", "run": "jobs"}
+_LAZY = {"FewShotClassifier": "api.few_shot_classifier", "run": "jobs"}
 
 
 def __getattr__(name: str) -> Any:

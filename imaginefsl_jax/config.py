@@ -11,8 +11,8 @@ from typing import Any
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
+from imaginefsl_jax.disk.resources import CONFIGS
 from imaginefsl_jax.errors import UserError, check_choice
-from imaginefsl_jax.resources import CONFIGS
 
 DEFAULT_CLIP = "timm/vit_base_patch16_clip_224.openai"
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

@@ -2,7 +2,7 @@
 
 import difflib
 import importlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from types import ModuleType
 
 
@@ -29,3 +29,8 @@ def check_choice(what: str, value: str, choices: Collection[str]) -> None:
     nearest = difflib.get_close_matches(value, list(spellings), n=1)
     hint = f" Did you mean {spellings[nearest[0]]}?" if nearest else ""
     raise UserError(f"Unknown {what} {value!r}.{hint} The choices are: {', '.join(sorted(choices))}.")
+
+
+def abridged(items: Sequence[str], limit: int = 8) -> str:
+    """The first few of `items`, for a message."""
+    return ", ".join(items[:limit]) + (f" and {len(items) - limit:,} more" if len(items) > limit else "")

@@ -5,7 +5,6 @@ import difflib
 import hashlib
 import logging
 import posixpath
-import re
 import unicodedata
 import zlib
 from collections.abc import Iterable, Sequence
@@ -14,11 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.class_matching import UNLABELLED, match_classes, name_key
+from imaginefsl_jax.errors import UserError, abridged
 
 logger = logging.getLogger(__name__)
 
-UNLABELLED = -1
 _FINGERPRINT_SAMPLES = 32
 
 
@@ -196,7 +195,10 @@ class ImageSet:
         return kept.with_classes([self.classes[label] for label in chosen], [self.names[label] for label in chosen])
 
     def fingerprint(self) -> str:
-        """A hash of the ids, labels, names, file sizes and a spread of contents. It survives moving the folder."""
+        return self.format_1_fingerprint()
+
+    def format_1_fingerprint(self) -> str:
+        """What workdirs of format 1 recorded: the ids, labels, names, file sizes and a spread of contents."""
         digest = hashlib.sha256(_utf8("\0".join([str(self.num_views), *self.classes, *self.names, *self.ids])))
         digest.update(self.labels.astype("<i4").tobytes())
         if (signatures := self.source.signatures(self.records)) is not None:
@@ -207,52 +209,6 @@ class ImageSet:
             except UserError:  # Whoever uses the picture names it, and decides whether it is fatal.
                 digest.update(b"unreadable")
         return digest.hexdigest()[:16]
-
-
-def name_key(name: str) -> str:
-    """What `Sea Lake`, `sea_lake` and `SeaLake` have in common, in either Unicode form."""
-    text = unicodedata.normalize("NFKC", name).casefold().strip()
-    if whole := re.fullmatch(r"(-?)0*(\d+)(\.0+)?", text):  # Spreadsheets turn 007 into 7, and 7 into 7.0.
-        return whole[1] + whole[2]
-    # A separator between digits stays as a mark, so that 1.5 and 15 differ.
-    parts = re.split(r"""[\s_.,:;/\\|'’"()*?\-–]+""", text)
-    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(parts)) or text
-
-
-def match_classes(
-    classes: Sequence[str], names: Sequence[str], target_classes: Sequence[str], target_names: Sequence[str]
-) -> np.ndarray:
-    """For each class, its position in the target or UNLABELLED. Closer kinds of match go first, one class a target."""
-    exact, target_exact = ([unicodedata.normalize("NFC", c) for c in side] for side in (classes, target_classes))
-    keys, name_keys, target_keys, target_name_keys = (
-        [name_key(text) for text in side] for side in (classes, names, target_classes, target_names)
-    )
-    mapping = np.full(len(classes), UNLABELLED)
-    for ours, theirs in (
-        (exact, target_exact),
-        (keys, target_keys),
-        (keys, target_name_keys),
-        (name_keys, target_keys),
-        (name_keys, target_name_keys),
-    ):
-        taken = set(mapping.tolist())
-        free: dict[str, list[int]] = {}
-        for position, key in enumerate(theirs):
-            if key and position not in taken:
-                free.setdefault(key, []).append(position)
-        for label in np.flatnonzero(mapping == UNLABELLED).tolist():
-            candidates = free.pop(ours[label], [])
-            if len(candidates) > 1:
-                options = " or ".join(repr(target_classes[position]) for position in candidates)
-                raise UserError(f"The class {classes[label]!r} could be {options}. Give it exactly one of those names.")
-            if candidates:
-                mapping[label] = candidates[0]
-    return mapping
-
-
-def abridged(items: Sequence[str], limit: int = 8) -> str:
-    """The first few of `items`, for a message."""
-    return ", ".join(items[:limit]) + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
 
 
 def _utf8(text: str) -> bytes:

@@ -7,8 +7,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from imaginefsl_jax import process
 from imaginefsl_jax.config import load_config
+from imaginefsl_jax.devices import process
 from imaginefsl_jax.errors import check_choice
 
 # The module under `workflows` that runs each config's `job`. Workdirs record the keys, so those never change.
@@ -16,7 +16,7 @@ WORKFLOWS = {
     "quickstart": "quickstart",
     "synthesize": "synthesize",
     "pack": "pack",
-    "homdino": "pretrain",
+    "homdino": "pretrain_adapter",
     "few_shot": "few_shot.fit",
     "table": "few_shot.table",
     "evaluate": "evaluate",

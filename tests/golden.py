@@ -8,8 +8,8 @@ import safetensors.numpy
 from flax import nnx
 
 from imaginefsl_jax import weights
-from imaginefsl_jax.convert import clip as tables
-from imaginefsl_jax.convert.table import to_ours
+from imaginefsl_jax.convert import clip_names as tables
+from imaginefsl_jax.convert.name_table import to_ours
 from imaginefsl_jax.models.image_tower import ImageTower, ImageTowerConfig
 
 FIXTURES = Path(__file__).parent / "fixtures"

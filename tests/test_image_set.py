@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from imaginefsl_jax import image_set
+from imaginefsl_jax.class_matching import name_key
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import ImageSet, Source, name_key
+from imaginefsl_jax.image_set import ImageSet, Source
 
 
 class Shades(Source):

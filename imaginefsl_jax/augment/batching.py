@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
-from imaginefsl_jax import sharding
+from imaginefsl_jax.devices import sharding
 
 
 def map_examples(function: Callable[..., jax.Array], *batches: Any) -> jax.Array:

@@ -1,7 +1,7 @@
 """Name tables for the files of ImagineFSL's authors."""
 
-from imaginefsl_jax.convert.clip import OPEN_CLIP_IMAGE_ENDS, open_clip_blocks
-from imaginefsl_jax.convert.table import ONE_ROW, TRANSPOSED, Rule, linear, nest, norm
+from imaginefsl_jax.convert.clip_names import OPEN_CLIP_IMAGE_ENDS, open_clip_blocks
+from imaginefsl_jax.convert.name_table import ONE_ROW, TRANSPOSED, Rule, linear, nest, norm
 
 BLOCK = [
     *norm("mixer_norm", "norm1"),

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from etils import epath
 
+from imaginefsl_jax.disk.files import open_atomic
 from imaginefsl_jax.errors import UserError, require
-from imaginefsl_jax.files import open_atomic
 
 SUFFIXES = (".pth", ".pt", ".bin", ".tar")
 

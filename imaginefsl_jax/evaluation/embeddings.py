@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from imaginefsl_jax import sharding
+from imaginefsl_jax.devices import sharding
+from imaginefsl_jax.devices.progress import progress_bar
 from imaginefsl_jax.evaluation.inference import collect_outputs, compiled, rows_per_device
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.prompts import class_prompts
@@ -14,7 +15,6 @@ from imaginefsl_jax.layers.norm import unit
 from imaginefsl_jax.models.clip import Clip
 from imaginefsl_jax.models.image_tower import ImageTower
 from imaginefsl_jax.models.text_tower import TextTower
-from imaginefsl_jax.progress import progress_bar
 
 # Texts are padded to the first of these that holds them, or else to the whole context.
 _LENGTHS = (16, 32)

@@ -10,10 +10,11 @@ import jax
 import numpy as np
 from flax import nnx
 
-from imaginefsl_jax import sharding, weights
+from imaginefsl_jax import weights
+from imaginefsl_jax.devices import sharding
+from imaginefsl_jax.devices.progress import progress_bar
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.loader import evaluation_batches
-from imaginefsl_jax.progress import progress_bar
 
 # Tokens in one device's batch. A CPU is quickest when a layer's activations stay in its caches.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 1600, 25_600

@@ -11,10 +11,10 @@ import numpy as np
 from etils import epath
 from PIL import Image
 
+from imaginefsl_jax.disk.files import write_atomic
+from imaginefsl_jax.disk.resources import asset
 from imaginefsl_jax.evaluation.scores import Scores
-from imaginefsl_jax.files import write_atomic
 from imaginefsl_jax.inputs.crops import center_crop
-from imaginefsl_jax.resources import asset
 
 _MATRIX_CLASSES = 40
 _MISTAKES = 18

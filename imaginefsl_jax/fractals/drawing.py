@@ -7,9 +7,9 @@ import numpy as np
 
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.fractals import planar, spatial
-from imaginefsl_jax.fractals.batching import map_systems
 from imaginefsl_jax.fractals.categories import Categories
 from imaginefsl_jax.fractals.randomness import category_keys, walk_draws
+from imaginefsl_jax.fractals.system_batches import map_systems
 
 _POINTS = {2: planar.POINTS, 3: spatial.POINTS}
 

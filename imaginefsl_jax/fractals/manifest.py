@@ -7,8 +7,8 @@ from typing import Any
 
 from etils import epath
 
+from imaginefsl_jax.disk.files import write_atomic
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.files import write_atomic
 from imaginefsl_jax.fractals.categories import Categories
 from imaginefsl_jax.fractals.parameter_files import checked_system, csv_files, read_csv_categories
 from imaginefsl_jax.inputs.listing import has_pictures

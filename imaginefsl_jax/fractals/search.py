@@ -10,9 +10,9 @@ import numpy as np
 
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.fractals import planar, spatial
-from imaginefsl_jax.fractals.batching import map_systems
 from imaginefsl_jax.fractals.categories import COLUMNS, Categories, random_systems
 from imaginefsl_jax.fractals.randomness import candidate_rng, walk_draws
+from imaginefsl_jax.fractals.system_batches import map_systems
 
 MAX_CATEGORIES = 100_000  # Names have five digits in 2D.
 _NAME_DIGITS = {2: 5, 3: 6}  # As in the authors' sets.

@@ -4,7 +4,8 @@ import io
 
 from PIL import Image
 
-from imaginefsl_jax.image_set import UNLABELLED, ImageSet
+from imaginefsl_jax.class_matching import UNLABELLED
+from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.known_sets import DEFAULT_TEMPLATE
 from imaginefsl_jax.inputs.prompts import class_prompts
 

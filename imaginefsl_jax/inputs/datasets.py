@@ -5,8 +5,9 @@ import logging
 import os
 import posixpath
 
-from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import UNLABELLED, ImageSet, abridged, name_key
+from imaginefsl_jax.class_matching import UNLABELLED, name_key
+from imaginefsl_jax.errors import UserError, abridged
+from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import known_sets, storage
 from imaginefsl_jax.inputs.known_sets import KnownSet
 from imaginefsl_jax.inputs.layouts import Layout, read_layout

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from imaginefsl_jax.devices.threads import ordered_map
 from imaginefsl_jax.image_set import ImageSet, Source
 from imaginefsl_jax.inputs.pictures import PictureError
 from imaginefsl_jax.inputs.sources import EncodedSource
-from imaginefsl_jax.threads import ordered_map
 
 
 def shared_pictures(train: ImageSet, test: ImageSet) -> list[tuple[str, str]]:

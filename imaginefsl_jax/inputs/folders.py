@@ -5,8 +5,8 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import ImageSet, abridged
+from imaginefsl_jax.errors import UserError, abridged
+from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import listing, storage
 from imaginefsl_jax.inputs.labelling import check_class_count, labelled_set
 from imaginefsl_jax.inputs.sources import FileSource, ViewSource

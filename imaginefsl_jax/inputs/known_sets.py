@@ -4,9 +4,9 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 
+from imaginefsl_jax.class_matching import name_key
+from imaginefsl_jax.disk.resources import asset
 from imaginefsl_jax.errors import check_choice
-from imaginefsl_jax.image_set import name_key
-from imaginefsl_jax.resources import asset
 
 DEFAULT_TEMPLATE = "a photo of a {}."
 

@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Collection, Sequence
 
+from imaginefsl_jax.class_matching import UNLABELLED, name_key
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import UNLABELLED, ImageSet, Source, name_key
+from imaginefsl_jax.image_set import ImageSet, Source
 from imaginefsl_jax.inputs.listing import natural_order, portable
 
 logger = logging.getLogger(__name__)

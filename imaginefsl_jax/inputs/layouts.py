@@ -4,8 +4,8 @@ import dataclasses
 import os
 import posixpath
 
-from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import ImageSet, abridged
+from imaginefsl_jax.errors import UserError, abridged
+from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import folders, listing, packed, split_files, storage, tables, tfds_sets
 from imaginefsl_jax.inputs.known_sets import KNOWN_SETS, KnownSet, by_alias
 from imaginefsl_jax.inputs.text_files import read_lines

@@ -9,12 +9,12 @@ from collections.abc import Callable, Generator, Sequence
 import numpy as np
 from PIL import Image
 
-from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import ImageSet, abridged
+from imaginefsl_jax.devices.threads import default_threads, ordered_map
+from imaginefsl_jax.errors import UserError, abridged
+from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import crops
 from imaginefsl_jax.inputs.order import indices_at, random_stream
 from imaginefsl_jax.inputs.pictures import PictureError
-from imaginefsl_jax.threads import default_threads, ordered_map
 
 logger = logging.getLogger(__name__)
 

@@ -4,8 +4,7 @@ import os
 import posixpath
 from collections.abc import Sequence
 
-from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import abridged
+from imaginefsl_jax.errors import UserError, abridged
 from imaginefsl_jax.inputs import listing, storage
 
 

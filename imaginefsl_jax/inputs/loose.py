@@ -8,8 +8,9 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image
 
+from imaginefsl_jax.class_matching import UNLABELLED
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import UNLABELLED, ImageSet, Source
+from imaginefsl_jax.image_set import ImageSet, Source
 from imaginefsl_jax.inputs import listing, storage
 from imaginefsl_jax.inputs.pictures import Picture
 from imaginefsl_jax.inputs.sources import FileSource, ItemSource

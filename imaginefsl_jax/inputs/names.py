@@ -7,8 +7,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import UNLABELLED, abridged, match_classes, name_key
+from imaginefsl_jax.class_matching import UNLABELLED, match_classes, name_key
+from imaginefsl_jax.errors import UserError, abridged
 from imaginefsl_jax.inputs.known_sets import class_table
 from imaginefsl_jax.inputs.text_files import read_json, read_lines, read_table
 

@@ -83,7 +83,7 @@ def read_packed(folder: str) -> tuple[dict[str, ImageSet], KnownSet | None]:
 def write_shard(path: str, records: Iterable[bytes]) -> None:
     from array_record.python.array_record_module import ArrayRecordWriter
 
-    from imaginefsl_jax.files import open_atomic
+    from imaginefsl_jax.disk.files import open_atomic
 
     # ArrayRecord writes local files only.
     with tempfile.TemporaryDirectory() as scratch:

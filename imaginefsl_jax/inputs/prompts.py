@@ -5,13 +5,13 @@ import os
 import re
 from collections.abc import Sequence
 
-from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import UNLABELLED, abridged, match_classes
+from imaginefsl_jax.class_matching import UNLABELLED, match_classes
+from imaginefsl_jax.disk.resources import asset
+from imaginefsl_jax.errors import UserError, abridged
 from imaginefsl_jax.inputs import storage
 from imaginefsl_jax.inputs.known_sets import by_alias
 from imaginefsl_jax.inputs.names import readable_names
 from imaginefsl_jax.inputs.text_files import read_json, read_lines
-from imaginefsl_jax.resources import asset
 
 logger = logging.getLogger(__name__)
 

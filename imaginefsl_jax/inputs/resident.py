@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from imaginefsl_jax.devices.threads import ordered_map
 from imaginefsl_jax.image_set import ImageSet
-from imaginefsl_jax.threads import ordered_map
 
 
 class Resident(NamedTuple):

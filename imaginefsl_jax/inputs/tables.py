@@ -5,8 +5,9 @@ import posixpath
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import ImageSet, abridged, name_key
+from imaginefsl_jax.class_matching import name_key
+from imaginefsl_jax.errors import UserError, abridged
+from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import listing, storage
 from imaginefsl_jax.inputs.folders import split_named
 from imaginefsl_jax.inputs.labelling import labelled_set

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from imaginefsl_jax import resources
+from imaginefsl_jax.devices.threads import ordered_map
+from imaginefsl_jax.disk import resources
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import storage
 from imaginefsl_jax.inputs.folders import split_named
 from imaginefsl_jax.inputs.known_sets import KnownSet, by_alias
 from imaginefsl_jax.inputs.sources import EncodedSource
-from imaginefsl_jax.threads import ordered_map
 
 logger = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ def _feature(info: Any, kind: type, usual: str) -> str | None:
 
 def _labels(source: TfdsSource, count: int, key: str, identity: str) -> np.ndarray:
     """Labels lie inside the records, so the first use reads the whole split and later ones read a cache."""
-    from imaginefsl_jax.files import write_atomic
+    from imaginefsl_jax.disk.files import write_atomic
 
     cache = resources.cache("tfds-labels-v1", f"{hashlib.sha256(identity.encode()).hexdigest()}.npy")
     if cache.exists():

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from einops import rearrange
 from flax import nnx
 
-from imaginefsl_jax import sharding
+from imaginefsl_jax.devices import sharding
+from imaginefsl_jax.devices.precision import Precision, matmul
 from imaginefsl_jax.layers.linear import Initializer, Linear
 from imaginefsl_jax.layers.noise import Keys, fold
-from imaginefsl_jax.precision import Precision, matmul
 
 
 class Attention(nnx.Module):

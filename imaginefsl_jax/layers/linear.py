@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from imaginefsl_jax.devices.precision import Precision, matmul
 from imaginefsl_jax.layers.noise import Keys
-from imaginefsl_jax.precision import Precision, matmul
 from imaginefsl_jax.weights import Frozen, M, replace
 
 Initializer = Callable[..., jax.Array]

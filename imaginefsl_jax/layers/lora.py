@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from flax import nnx
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.devices.precision import Precision, matmul
 from imaginefsl_jax.layers.attention import Attention
 from imaginefsl_jax.layers.linear import Linear, pytorch_uniform
 from imaginefsl_jax.layers.noise import Keys, dropout
-from imaginefsl_jax.precision import Precision, matmul
 from imaginefsl_jax.weights import Arrays, Frozen, M
 
 

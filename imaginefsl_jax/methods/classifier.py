@@ -11,11 +11,11 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.layers.noise import Keys
 from imaginefsl_jax.layers.norm import unit
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models.clip import Clip
 from imaginefsl_jax.weights import Buffer
 

@@ -12,10 +12,10 @@ from flax import nnx
 from imaginefsl_jax import weights
 from imaginefsl_jax.augment.masks import block_masks
 from imaginefsl_jax.augment.recipes import dino_views
+from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.layers.noise import fold
 from imaginefsl_jax.losses.distillation import cross_entropy, entropy, teacher_targets
 from imaginefsl_jax.methods.pretraining import Pretraining, Setup, pretrained_adapter
-from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
 from imaginefsl_jax.models.heads import HeadConfig, PrototypeHead
 from imaginefsl_jax.models.image_tower import ImageTower
@@ -49,7 +49,7 @@ class Recipe:
     fixed_mask_token: bool = False
 
 
-class Network(nnx.Module):
+class HomDinoNetwork(nnx.Module):
     """What the student trains and the teacher averages."""
 
     def __init__(
@@ -72,7 +72,7 @@ class HomDino(Pretraining):
     kind = "homdino"
     views = 2
 
-    def __init__(self, tower: ImageTower, student: Network, recipe: Recipe, clip: dict) -> None:
+    def __init__(self, tower: ImageTower, student: HomDinoNetwork, recipe: Recipe, clip: dict) -> None:
         super().__init__(recipe.steps)
         self.tower, self.student, self.recipe = tower, student, recipe
         self.teacher = weights.with_role(student, Buffer)
@@ -94,7 +94,7 @@ class HomDino(Pretraining):
             fixed_mask_token=config.get("fixed_mask_token", False),
         )
         heads, rngs = HeadConfig(**config.heads), nnx.Rngs(config.seed)
-        student = Network(clip.config.width, setup.adapter, heads, config.drop_path, rngs)
+        student = HomDinoNetwork(clip.config.width, setup.adapter, heads, config.drop_path, rngs)
         return cls(clip.image, student, recipe, clip.identity())
 
     def augment(self, batch: Batch, key: jax.Array) -> Batch:
@@ -117,7 +117,9 @@ class HomDino(Pretraining):
         patches = jnp.argsort(~masks, axis=1)[:, : int(recipe.mask_ratios[1] * masks.shape[1])]
         counted = _take(masks, patches)
 
-        def hom_and_mim(network: Network, tokens: jax.Array, keys: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+        def hom_and_mim(
+            network: HomDinoNetwork, tokens: jax.Array, keys: jax.Array | None
+        ) -> tuple[jax.Array, jax.Array]:
             """Logits for tokens in groups whose masked crops come first."""
             adapted = network.adapter(_flat(tokens), keys)
             hom = _in_groups(network.hom_head(network.adapter.pool(adapted)), tokens)

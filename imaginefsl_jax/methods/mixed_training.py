@@ -11,10 +11,10 @@ import optax
 from ml_collections import ConfigDict
 
 from imaginefsl_jax.augment.recipes import few_shot
+from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.inputs.loader import training_batches
 from imaginefsl_jax.methods.classifier import Classifier
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.training.method import Batch, Method, Metrics
 from imaginefsl_jax.training.optimizers import adamw
 from imaginefsl_jax.weights import Frozen

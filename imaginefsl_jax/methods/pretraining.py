@@ -11,10 +11,11 @@ import optax
 from flax import nnx
 from ml_collections import ConfigDict
 
-from imaginefsl_jax import sharding, weights
+from imaginefsl_jax import weights
+from imaginefsl_jax.devices import sharding
+from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.loader import training_batches
-from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
 from imaginefsl_jax.models.clip import Clip
 from imaginefsl_jax.training.method import Batch, Method

@@ -9,6 +9,8 @@ import numpy as np
 from flax import nnx
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.devices.precision import choose_precision
+from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.evaluation.inference import compiled, stream_outputs
 from imaginefsl_jax.image_set import ImageSet
@@ -29,10 +31,8 @@ from imaginefsl_jax.methods.imaginefsl import ImagineFsl, ImagineFslLora
 from imaginefsl_jax.methods.instant import Instant
 from imaginefsl_jax.methods.pretraining import Pretraining
 from imaginefsl_jax.methods.text_adapter import HomDinoWithText, ImagineFslWithText
-from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.models.clip import Clip, load_clip
-from imaginefsl_jax.precision import choose_precision
 
 _PRETRAININGS: tuple[type[Pretraining], ...] = (HomDino, HomDinoWithText, Mae, SynClr, SupervisedAdapter)
 _CLASSIFIERS: tuple[type[Classifier], ...] = (

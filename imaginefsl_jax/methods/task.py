@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.evaluation.embeddings import embed_prompts
 from imaginefsl_jax.image_set import ImageSet
-from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models.clip import Clip
 
 

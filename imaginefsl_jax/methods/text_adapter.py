@@ -61,7 +61,7 @@ class HomDinoWithText(HomDino):
     """As in SLIP, the CLIP loss reads a pass of its own: the student's CLS of the second view, without a mask."""
 
     kind = "homdino_text"
-    student: Any  # a `Network` with a `text_adapter` added
+    student: Any  # a `HomDinoNetwork` with a `text_adapter` added
     text_tower: TextTower
     clip_weight: float
     chunk_size: int | None

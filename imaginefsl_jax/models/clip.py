@@ -13,11 +13,13 @@ import numpy as np
 import safetensors
 from flax import nnx
 
-from imaginefsl_jax import sharding, weights
+from imaginefsl_jax import weights
 from imaginefsl_jax.config import DEFAULT_CLIP
-from imaginefsl_jax.convert import clip as tables
-from imaginefsl_jax.convert.table import to_ours
+from imaginefsl_jax.convert import clip_names as tables
+from imaginefsl_jax.convert.name_table import to_ours
 from imaginefsl_jax.convert.torch_files import SUFFIXES, read_torch
+from imaginefsl_jax.devices import sharding
+from imaginefsl_jax.devices.precision import Precision, choose_precision
 from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.layers.block import ACTIVATIONS
 from imaginefsl_jax.layers.linear import with_precision
@@ -25,7 +27,6 @@ from imaginefsl_jax.models.clip_files import ClipFiles, find_clip
 from imaginefsl_jax.models.image_tower import ImageTower, ImageTowerConfig
 from imaginefsl_jax.models.text_tower import TextTower, TextTowerConfig
 from imaginefsl_jax.models.tokenizer import Tokenizer
-from imaginefsl_jax.precision import Precision, choose_precision
 from imaginefsl_jax.weights import Arrays, Frozen, M
 
 # Fingerprints of OpenAI's ViT-B/32, B/16 and L/14, whose settings are known even without a config file.

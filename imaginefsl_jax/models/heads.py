@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from imaginefsl_jax.devices.precision import Precision, matmul
 from imaginefsl_jax.layers.block import gelu
 from imaginefsl_jax.layers.linear import SMALL_NORMAL, Linear, pytorch_uniform
 from imaginefsl_jax.layers.norm import unit
-from imaginefsl_jax.precision import Precision, matmul
 
 
 @dataclasses.dataclass(frozen=True)

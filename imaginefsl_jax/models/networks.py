@@ -8,12 +8,12 @@ import jax
 from flax import nnx
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models.architecture import PIXEL_MEAN, PIXEL_STD, Architecture
-from imaginefsl_jax.models.deit import Deit, resize_positions
 from imaginefsl_jax.models.gmlp import Gmlp
 from imaginefsl_jax.models.resnet import ResNet
+from imaginefsl_jax.models.vit import Deit, resize_positions
 
 KIND = "supervised"
 Network = Deit | Gmlp | ResNet

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from imaginefsl_jax.devices.precision import Precision
 from imaginefsl_jax.layers.linear import Linear
 from imaginefsl_jax.layers.noise import Keys, path_scales
 from imaginefsl_jax.layers.patches import normalise_pixels
 from imaginefsl_jax.models.architecture import PIXEL_MEAN, PIXEL_STD, Architecture
-from imaginefsl_jax.precision import Precision
 from imaginefsl_jax.weights import Buffer
 
 _STEM_WIDTH, _EXPANSION = 64, 4

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from imaginefsl_jax.convert import table
-from imaginefsl_jax.convert.table import ONE_ROW, PATCH_CONVOLUTION, Layout, Rule, linear, nest, norm
+from imaginefsl_jax.convert import name_table
+from imaginefsl_jax.convert.name_table import ONE_ROW, PATCH_CONVOLUTION, Rearrangement, Rule, linear, nest, norm
 from imaginefsl_jax.convert.torch_files import read_torch, write_torch
+from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.models.architecture import HEAD_WIDTH, Architecture
 from imaginefsl_jax.weights import Arrays
 
-_CONVOLUTION = Layout(lambda x: x.transpose(2, 3, 1, 0), lambda x: x.transpose(3, 2, 0, 1))
+_CONVOLUTION = Rearrangement(lambda x: x.transpose(2, 3, 1, 0), lambda x: x.transpose(3, 2, 0, 1))
 # PyTorch counts batches for a mode of batch norm that timm does not use.
 _COUNTER = "num_batches_tracked"
 
@@ -83,7 +83,7 @@ RULES = {
 
 
 def to_state_dict(stored: StoredModel) -> Arrays:
-    state = table.to_theirs(RULES[networks.stored_architecture(stored).family], stored.arrays)
+    state = name_table.to_theirs(RULES[networks.stored_architecture(stored).family], stored.arrays)
     norms = [name.removesuffix("running_var") for name in state if name.endswith("running_var")]
     return state | {name + _COUNTER: np.zeros((), np.int64) for name in norms}
 
@@ -101,7 +101,7 @@ def read_timm(path: epath.PathLike) -> StoredModel:
     state = {str(name).removeprefix("module."): tensor for name, tensor in state.items()}
     try:
         spec = contents.get("imaginefsl") or _describe(state)
-        arrays = table.to_ours(RULES[spec["architecture"]["family"]], state, exempt=[rf".*\.{_COUNTER}"])
+        arrays = name_table.to_ours(RULES[spec["architecture"]["family"]], state, exempt=[rf".*\.{_COUNTER}"])
         stored = StoredModel(networks.KIND, spec, arrays)
         networks.restore(stored)  # Checks every name and shape.
     except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -8,9 +8,9 @@ from etils import epath
 
 from imaginefsl_jax.synthesis.backends import Backend, Request
 from imaginefsl_jax.synthesis.draws import digest, seed_for
-from imaginefsl_jax.synthesis.prompts import reworded
 from imaginefsl_jax.synthesis.replies import Reply
 from imaginefsl_jax.synthesis.stage_files import read_stamped, write_stamped
+from imaginefsl_jax.synthesis.wording import reworded
 
 
 @dataclasses.dataclass(eq=False)

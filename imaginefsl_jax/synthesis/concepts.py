@@ -8,8 +8,8 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import abridged, name_key
+from imaginefsl_jax.class_matching import name_key
+from imaginefsl_jax.errors import UserError, abridged
 from imaginefsl_jax.inputs import storage
 from imaginefsl_jax.inputs.datasets import open_dataset
 from imaginefsl_jax.inputs.known_sets import by_alias, by_classes

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from etils import epath
 
-from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.files import write_json
-from imaginefsl_jax.image_set import UNLABELLED, abridged, match_classes
+from imaginefsl_jax.class_matching import UNLABELLED, match_classes
+from imaginefsl_jax.disk.files import write_json
+from imaginefsl_jax.errors import UserError, abridged
 from imaginefsl_jax.inputs.text_files import read_json
 from imaginefsl_jax.synthesis.concepts import Concept
 from imaginefsl_jax.synthesis.draws import digest
-from imaginefsl_jax.synthesis.recipes import CLASS_FACTORS, CLASS_LISTS, Recipe
+from imaginefsl_jax.synthesis.presets import CLASS_FACTORS, CLASS_LISTS, Preset
 from imaginefsl_jax.synthesis.stage_files import Lists, StageFile, checked_lists, read_stamped, write_stamped
 
 
@@ -28,7 +28,7 @@ def read_given_factors(path: str, classes: Mapping[str, str]) -> dict[str, Lists
     return {labels[row]: checked_lists(content[key], CLASS_LISTS, f"{key!r} in {path}") for key, row in found.items()}
 
 
-def shared_factors(workdir: epath.Path, recipe: Recipe, save: bool) -> Lists:
+def shared_factors(workdir: epath.Path, recipe: Preset, save: bool) -> Lists:
     """The lists that all classes share, from the workdir's editable copy."""
     file = StageFile(workdir / "shared_factors.json", [key for key in recipe.defaults if key not in CLASS_FACTORS])
     for key in recipe.factors:

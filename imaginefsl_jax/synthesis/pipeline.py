@@ -10,9 +10,9 @@ from etils import epath
 from ml_collections import ConfigDict
 from PIL import Image
 
+from imaginefsl_jax.devices.progress import progress_bar
+from imaginefsl_jax.disk.files import write_atomic
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.files import write_atomic
-from imaginefsl_jax.progress import progress_bar
 from imaginefsl_jax.synthesis import rendering
 from imaginefsl_jax.synthesis.asking import Asker
 from imaginefsl_jax.synthesis.backends import Backend
@@ -21,7 +21,7 @@ from imaginefsl_jax.synthesis.draws import digest
 from imaginefsl_jax.synthesis.endpoints import ChatEndpoint, ImageEndpoint
 from imaginefsl_jax.synthesis.factor_files import gather_descriptions, read_given_factors, shared_factors
 from imaginefsl_jax.synthesis.local_models import LocalLanguageModel, LocalPipeline
-from imaginefsl_jax.synthesis.recipes import Recipe, load_recipe, preset_for
+from imaginefsl_jax.synthesis.presets import Preset, load_preset, preset_for
 from imaginefsl_jax.synthesis.review import Scorer, review
 from imaginefsl_jax.synthesis.stage_files import Lists, read_stamped, write_stamped
 from imaginefsl_jax.synthesis.texts import TEXT_STAGES, TextStages
@@ -33,19 +33,19 @@ STAGES = (*TEXT_STAGES, "images", "filter")
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class SynthesisPlan:
     """What the settings ask for, read and checked before anything is written or loaded."""
 
     config: ConfigDict
     classes: Mapping[str, str]
-    recipe: Recipe
+    recipe: Preset
     given: Mapping[str, Lists]
     strong: Asker | None
     small: Asker | None
     generator: Backend[Image.Image]
 
     @classmethod
-    def from_config(cls, config: ConfigDict) -> "Plan":
+    def from_config(cls, config: ConfigDict) -> "SynthesisPlan":
         def asker(key: str) -> Asker | None:
             model = config[key]
             if model.url:
@@ -55,7 +55,7 @@ class Plan:
             return None
 
         classes, dataset_name = read_classes(config.classes)
-        recipe = load_recipe(config.preset or preset_for(dataset_name), config.domain)
+        recipe = load_preset(config.preset or preset_for(dataset_name), config.domain)
         given = read_given_factors(config.factors, classes) if config.factors else {}
         strong = asker("llm")
         if not strong and len(given) < len(classes):
@@ -76,7 +76,7 @@ class Plan:
 class Pipeline:
     """A plan at work in a folder. In a dry run it only reads the folder."""
 
-    def __init__(self, plan: Plan, workdir: epath.Path):
+    def __init__(self, plan: SynthesisPlan, workdir: epath.Path):
         self.plan, self.config, self.workdir = plan, plan.config, workdir
         self.concepts, self._dropped_folders = self._assign_folders()
         self.own = self.concepts[self.config.shard :: self.config.shards]
@@ -164,7 +164,7 @@ class Pipeline:
     def _sound(self) -> list[Concept]:
         return [concept for concept in self.own if concept not in self.troubles]
 
-    def _pictures(self, concept: Concept) -> list[rendering.Picture]:
+    def _pictures(self, concept: Concept) -> list[rendering.RenderRequest]:
         look = [self.config.images[key] for key in ("model", "size", "steps", "options")]
         return rendering.plan_pictures(concept, self.texts.captions(concept), self.config.views, self.config.seed, look)
 

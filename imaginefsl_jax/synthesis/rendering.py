@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from etils import epath
 from PIL import Image
 
-from imaginefsl_jax.files import write_atomic
+from imaginefsl_jax.disk.files import write_atomic
 from imaginefsl_jax.inputs.crops import shrink
 from imaginefsl_jax.synthesis.backends import Backend, Request
 from imaginefsl_jax.synthesis.concepts import Concept
@@ -22,13 +22,15 @@ _OUR_FILE = re.compile(r"[0-9a-f]{16}\.jpg")
 
 
 @dataclasses.dataclass(frozen=True)
-class Picture:
+class RenderRequest:
     path: str  # below KEPT or SET_ASIDE
     caption: str
     seed: int
 
 
-def plan_pictures(concept: Concept, captions: Iterable[str], views: int, seed: int, look: object) -> list[Picture]:
+def plan_pictures(
+    concept: Concept, captions: Iterable[str], views: int, seed: int, look: object
+) -> list[RenderRequest]:
     """The pictures that a class should have. `look` holds the generator's settings.
 
     A file is named after what it was made from and not after its place in a list, so adding, removing or editing
@@ -41,7 +43,7 @@ def plan_pictures(concept: Concept, captions: Iterable[str], views: int, seed: i
         identity = (seed, concept.label, caption, repeats[caption])
         name = f"{digest(identity, look)}.jpg"
         for view in range(1, views + 1):
-            pictures.append(Picture(f"view{view}/{concept.folder}/{name}", caption, seed_for(identity, view)))
+            pictures.append(RenderRequest(f"view{view}/{concept.folder}/{name}", caption, seed_for(identity, view)))
     return pictures
 
 
@@ -60,13 +62,13 @@ def stored_paths(area: epath.Path, folder: str) -> set[str]:
     }
 
 
-def missing_pictures(workdir: epath.Path, folder: str, pictures: Sequence[Picture]) -> list[Picture]:
+def missing_pictures(workdir: epath.Path, folder: str, pictures: Sequence[RenderRequest]) -> list[RenderRequest]:
     areas = [root / area for root in (workdir, workdir / OUTDATED) for area in (KEPT, SET_ASIDE)]
     stored = set().union(*(stored_paths(area, folder) for area in areas))
     return [picture for picture in pictures if picture.path not in stored]
 
 
-def sort_outdated(workdir: epath.Path, folder: str, pictures: Sequence[Picture]) -> int:
+def sort_outdated(workdir: epath.Path, folder: str, pictures: Sequence[RenderRequest]) -> int:
     """Moves away the files that no caption asks for, and counts them. Brings back those that are asked for again."""
     wanted, moved = {picture.path for picture in pictures}, 0
     for area in (KEPT, SET_ASIDE):
@@ -93,7 +95,7 @@ def remove_if_empty(folder: epath.Path) -> None:
 
 def render(
     workdir: epath.Path,
-    pictures: Sequence[Picture],
+    pictures: Sequence[RenderRequest],
     backend: Backend[Image.Image],
     keep_size: int,
     on_saved: Callable[[], object],

@@ -9,13 +9,13 @@ from typing import Protocol
 import numpy as np
 from etils import epath
 
-from imaginefsl_jax.files import write_atomic
+from imaginefsl_jax.disk.files import write_atomic
 from imaginefsl_jax.inputs.pictures import read_picture
 from imaginefsl_jax.inputs.text_files import csv_writer
 from imaginefsl_jax.synthesis.concepts import Concept
 from imaginefsl_jax.synthesis.contact_sheets import Tile, contact_sheet
 from imaginefsl_jax.synthesis.draws import digest
-from imaginefsl_jax.synthesis.rendering import KEPT, SET_ASIDE, Picture, move, stored_paths
+from imaginefsl_jax.synthesis.rendering import KEPT, SET_ASIDE, RenderRequest, move, stored_paths
 from imaginefsl_jax.synthesis.stage_files import read_stamped, write_stamped
 from imaginefsl_jax.synthesis.verdicts import OTHER_CLASS, Rules, Verdicts, judge, thumbnail
 
@@ -39,7 +39,9 @@ def score(paths: Sequence[epath.Path], label: int, scorer: Scorer, rules: Rules)
     return judge(scorer.image_features(paths), thumbnails, scorer.class_features, label, rules)
 
 
-def review(workdir: epath.Path, concept: Concept, pictures: Sequence[Picture], scorer: Scorer, rules: Rules) -> float:
+def review(
+    workdir: epath.Path, concept: Concept, pictures: Sequence[RenderRequest], scorer: Scorer, rules: Rules
+) -> float:
     """Filters a class unless nothing has changed since the last time. Returns its agreement rate.
 
     A file moves only when its verdict changes, so one that a person moved, in either direction, stays where it is.
@@ -49,7 +51,7 @@ def review(workdir: epath.Path, concept: Concept, pictures: Sequence[Picture], s
     record = read_stamped(record_path)
     aside = stored_paths(workdir / SET_ASIDE, concept.folder)
 
-    def place(picture: Picture) -> str:
+    def place(picture: RenderRequest) -> str:
         return f"{SET_ASIDE if picture.path in aside else KEPT}/{picture.path}"
 
     def inputs() -> str:

@@ -5,8 +5,8 @@ from typing import Any
 
 from etils import epath
 
+from imaginefsl_jax.disk.files import write_json
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.files import write_json
 from imaginefsl_jax.inputs.text_files import read_json
 from imaginefsl_jax.synthesis.draws import digest
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from etils import epath
 
+from imaginefsl_jax.devices.progress import progress_bar
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.progress import progress_bar
-from imaginefsl_jax.synthesis import prompts
+from imaginefsl_jax.synthesis import wording
 from imaginefsl_jax.synthesis.asking import Asker, Question
 from imaginefsl_jax.synthesis.concepts import Concept
 from imaginefsl_jax.synthesis.draws import choose, digest
-from imaginefsl_jax.synthesis.recipes import CLASS_FACTORS, CLASS_LISTS, PHOTO_PATTERNS, Recipe
+from imaginefsl_jax.synthesis.presets import CLASS_FACTORS, CLASS_LISTS, PHOTO_PATTERNS, Preset
 from imaginefsl_jax.synthesis.replies import Reply, distinct, gist, parse_caption, parse_list, parse_sentences
 from imaginefsl_jax.synthesis.stage_files import Lists, StageFile
 
@@ -39,7 +39,7 @@ class TextStages:
     """Runs the text stages for some classes, and holds what they made and what went wrong."""
 
     workdir: epath.Path
-    recipe: Recipe
+    recipe: Preset
     counts: Mapping[str, int]  # of attributes, backgrounds, descriptions, examples and captions
     seed: int
     strong: Asker | None
@@ -133,7 +133,7 @@ class TextStages:
             found[:] = distinct(found + new)
             return found[:count] if 2 * len(found) >= count else None
 
-        prompt = prompts.list_prompt(key, self._subject(concept), count)
+        prompt = wording.list_prompt(key, self._subject(concept), count)
         placeholder = [f"<{key[:-1]} {number + 1}>" for number in range(count)]
         return [Question(prompt, (self.seed, concept.label, key), self._replies(concept), read, placeholder)]
 
@@ -141,12 +141,12 @@ class TextStages:
         parts: list[Question | str] = []
         seen: set[str] = set()
         for purpose, factors in self._draws(concept, "examples", pattern, pools, self.counts["examples"]):
-            prefix = prompts.ingredients(factors) + prompts.ARROW
+            prefix = wording.ingredients(factors) + wording.ARROW
             if self.strong:
-                prompt = prompts.example_prompt(self._subject(concept), factors)
+                prompt = wording.example_prompt(self._subject(concept), factors)
                 parts.append(self._ask_for_caption(concept, prompt, purpose, factors, seen, prefix))
             else:
-                parts.append(prefix + prompts.compose(self.recipe.style, pattern, self._subject(concept), factors))
+                parts.append(prefix + wording.compose(self.recipe.style, pattern, self._subject(concept), factors))
         return parts
 
     def _begin_captions(
@@ -154,14 +154,14 @@ class TextStages:
     ) -> list[Question | str]:
         parts: list[Question | str] = []
         # A copy of an example is no new caption.
-        seen = {gist(example.rpartition(prompts.ARROW)[2]) for example in examples}
+        seen = {gist(example.rpartition(wording.ARROW)[2]) for example in examples}
         for purpose, factors in self._draws(concept, "captions", pattern, pools, self._caption_counts[pattern]):
             if self.small:
                 shown = choose(examples, _EXAMPLES_IN_CONTEXT, purpose)
-                prompt = prompts.caption_prompt(self._subject(concept), factors, shown)
+                prompt = wording.caption_prompt(self._subject(concept), factors, shown)
                 parts.append(self._ask_for_caption(concept, prompt, purpose, factors, seen))
             else:
-                parts.append(prompts.compose(self.recipe.style, pattern, self._subject(concept), factors))
+                parts.append(wording.compose(self.recipe.style, pattern, self._subject(concept), factors))
         return parts
 
     def _ask_for_caption(
@@ -209,7 +209,7 @@ class TextStages:
         return self.recipe.counts(self.counts["captions"])
 
     def _subject(self, concept: Concept) -> str:
-        return prompts.subject(concept.name, self.recipe.domain)
+        return wording.subject(concept.name, self.recipe.domain)
 
     def _replies(self, concept: Concept) -> epath.Path:
         return self.workdir / "replies" / concept.folder

@@ -14,9 +14,9 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from imaginefsl_jax import hosts
+from imaginefsl_jax.disk.files import is_remote
+from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.files import is_remote
-from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.weights import Arrays, prefixed, under
 
 FORMAT_VERSION = 1

@@ -13,10 +13,11 @@ from etils import epath
 from flax import nnx
 from ml_collections import ConfigDict
 
-from imaginefsl_jax import hosts, sharding, weights
+from imaginefsl_jax import hosts, weights
+from imaginefsl_jax.devices import sharding
+from imaginefsl_jax.devices.progress import progress_bar
+from imaginefsl_jax.disk.files import write_atomic
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.files import write_atomic
-from imaginefsl_jax.progress import progress_bar
 from imaginefsl_jax.training.checkpoints import Checkpoints
 from imaginefsl_jax.training.interrupts import stop_requests
 from imaginefsl_jax.training.method import Batch, Method, Metrics

@@ -11,7 +11,7 @@ from typing import Any
 from etils import epath
 
 from imaginefsl_jax import hosts
-from imaginefsl_jax.files import is_remote, write_atomic
+from imaginefsl_jax.disk.files import is_remote, write_atomic
 
 
 def read_metrics(workdir: epath.Path) -> list[dict[str, Any]]:

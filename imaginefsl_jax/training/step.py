@@ -11,8 +11,9 @@ import numpy as np
 import optax
 from flax import nnx
 
-from imaginefsl_jax import sharding, weights
-from imaginefsl_jax.threads import ordered_map
+from imaginefsl_jax import weights
+from imaginefsl_jax.devices import sharding
+from imaginefsl_jax.devices.threads import ordered_map
 from imaginefsl_jax.training.method import Batch, Method, Metrics
 from imaginefsl_jax.weights import Arrays
 

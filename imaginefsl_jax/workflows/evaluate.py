@@ -18,9 +18,9 @@ from imaginefsl_jax.methods.classifier import Classifier
 from imaginefsl_jax.methods.registry import restore
 from imaginefsl_jax.methods.scoring import score
 from imaginefsl_jax.models.clip import Clip
-from imaginefsl_jax.training.workdir import open_run
 from imaginefsl_jax.workflows.few_shot.data import held_out
 from imaginefsl_jax.workflows.model_files import open_model
+from imaginefsl_jax.workflows.workdir import open_run
 
 
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:

@@ -12,17 +12,17 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from imaginefsl_jax import hosts, weights
+from imaginefsl_jax.disk.files import open_atomic
 from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.evaluation import plots
 from imaginefsl_jax.evaluation.inference import collect_outputs, compiled
-from imaginefsl_jax.files import open_atomic
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.crops import center_crop
 from imaginefsl_jax.inputs.datasets import find_images
 from imaginefsl_jax.methods.registry import clip_of, restore
 from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
-from imaginefsl_jax.training.workdir import open_run
 from imaginefsl_jax.workflows.model_files import open_model
+from imaginefsl_jax.workflows.workdir import open_run
 
 _MOST_PANELS = 32
 _SHOWN_SIZE = 224

@@ -2,8 +2,8 @@
 
 from etils import epath
 
+from imaginefsl_jax.disk.model_store import StoredModel, find_model, load_model
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.model_store import StoredModel, find_model, load_model
 
 
 def open_model(path: str, key: str = "model", *, clip: str = "", precision: str = "auto") -> StoredModel:

@@ -13,15 +13,15 @@ from flax import nnx
 from imaginefsl_jax import weights
 from imaginefsl_jax.config import DEFAULT_CLIP
 from imaginefsl_jax.convert import official, official_info
-from imaginefsl_jax.convert.clip import OPEN_CLIP_VISUAL
+from imaginefsl_jax.convert.clip_names import OPEN_CLIP_VISUAL
+from imaginefsl_jax.convert.name_table import to_ours
 from imaginefsl_jax.convert.official_info import Info
-from imaginefsl_jax.convert.table import to_ours
 from imaginefsl_jax.convert.torch_files import read_torch
+from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.inputs.names import readable_names
 from imaginefsl_jax.methods.classifier import CLIP_SCALE
 from imaginefsl_jax.methods.registry import classifier_type
-from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
 from imaginefsl_jax.models.clip import Clip, load_clip
 from imaginefsl_jax.weights import Arrays

@@ -10,17 +10,17 @@ from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
 from imaginefsl_jax import hosts
-from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.files import write_json
-from imaginefsl_jax.image_set import ImageSet, abridged
+from imaginefsl_jax.devices.threads import ordered_map
+from imaginefsl_jax.disk.files import write_json
+from imaginefsl_jax.errors import UserError, abridged
+from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import packed, storage
 from imaginefsl_jax.inputs.crops import shrink
 from imaginefsl_jax.inputs.datasets import open_splits
 from imaginefsl_jax.inputs.loader import tolerated_damage
 from imaginefsl_jax.inputs.pictures import PictureError, read_picture
 from imaginefsl_jax.inputs.text_files import read_json
-from imaginefsl_jax.threads import ordered_map
-from imaginefsl_jax.training.workdir import open_run
+from imaginefsl_jax.workflows.workdir import open_run
 
 logger = logging.getLogger(__name__)
 

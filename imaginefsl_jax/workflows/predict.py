@@ -9,14 +9,13 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from imaginefsl_jax import hosts
-from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.files import open_atomic
-from imaginefsl_jax.image_set import abridged
+from imaginefsl_jax.disk.files import open_atomic
+from imaginefsl_jax.errors import UserError, abridged
 from imaginefsl_jax.inputs.datasets import find_images
 from imaginefsl_jax.inputs.text_files import csv_writer
 from imaginefsl_jax.methods.registry import restore
-from imaginefsl_jax.training.workdir import open_run
 from imaginefsl_jax.workflows.model_files import open_model
+from imaginefsl_jax.workflows.workdir import open_run
 
 _logger = logging.getLogger(__name__)
 

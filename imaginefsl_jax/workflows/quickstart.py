@@ -10,14 +10,15 @@ from etils import epath
 from ml_collections import ConfigDict
 from PIL import Image
 
-from imaginefsl_jax import hosts, sharding
+from imaginefsl_jax import hosts
 from imaginefsl_jax.config import load_config
+from imaginefsl_jax.devices import sharding
+from imaginefsl_jax.disk.files import write_atomic
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.files import write_atomic
 from imaginefsl_jax.models.clip import load_clip
-from imaginefsl_jax.training.workdir import open_run
-from imaginefsl_jax.workflows import pretrain
+from imaginefsl_jax.workflows import pretrain_adapter
 from imaginefsl_jax.workflows.few_shot.fit import Problem
+from imaginefsl_jax.workflows.workdir import open_run
 
 _NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 # Pictures of each digit. The base set's two views are two different pictures of one digit, as of one caption.
@@ -36,7 +37,7 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
                 _write_digits(job.path / "digits")
             hosts.wait_for_all()
             _logger.info("Step 1 of 2: pretraining the adapter with HoM-DINO.")
-            pretrain.run(_pretraining(config, job.path), str(job.path / "pretrain"))
+            pretrain_adapter.run(_pretraining(config, job.path), str(job.path / "pretrain"))
             _logger.info("Step 2 of 2: fine-tuning on %s pictures of each digit.", config.data.shots or "all")
             fine_tuning = copy.deepcopy(config)
             fine_tuning.data.root = str(job.path / "digits" / "few_shot")

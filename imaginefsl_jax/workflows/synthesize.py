@@ -14,9 +14,9 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
+from imaginefsl_jax.disk.files import is_remote
 from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.evaluation.embeddings import embed_classes, embed_images
-from imaginefsl_jax.files import is_remote
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import storage
 from imaginefsl_jax.inputs.prompts import read_templates
@@ -24,11 +24,11 @@ from imaginefsl_jax.inputs.sources import FileSource
 from imaginefsl_jax.models.clip import Clip, load_clip
 from imaginefsl_jax.synthesis.concepts import Concept
 from imaginefsl_jax.synthesis.draws import digest
-from imaginefsl_jax.synthesis.pipeline import STAGES, Pipeline, Plan
-from imaginefsl_jax.synthesis.prompts import subject
+from imaginefsl_jax.synthesis.pipeline import STAGES, Pipeline, SynthesisPlan
 from imaginefsl_jax.synthesis.rendering import KEPT, view_folders
 from imaginefsl_jax.synthesis.texts import PLACEHOLDER
-from imaginefsl_jax.training.workdir import open_run
+from imaginefsl_jax.synthesis.wording import subject
+from imaginefsl_jax.workflows.workdir import open_run
 
 _MODELS = ("llm", "caption_llm", "images")
 # These say how much to make and how to get it, so they may change between calls on one workdir.
@@ -47,7 +47,7 @@ _AT_LEAST = {
 
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     _check(config)
-    plan = Plan.from_config(config)
+    plan = SynthesisPlan.from_config(config)
     if config.dry_run:
         return _forecast(plan, workdir)
     with open_run(config, workdir, free=_free_settings(workdir), exclusive=config.shards == 1) as job:
@@ -85,7 +85,7 @@ class ClipScorer:
         return embed_images(self._clip, ImageSet.from_source(source, [0] * len(paths), ["generated"]))
 
 
-def _forecast(plan: Plan, workdir: str | None) -> dict[str, Any]:
+def _forecast(plan: SynthesisPlan, workdir: str | None) -> dict[str, Any]:
     """Goes through the stages with placeholders for the missing replies. Nothing is written, loaded or sent."""
     with tempfile.TemporaryDirectory() as empty:
         pipeline = Pipeline(plan, epath.Path(storage.location(workdir) if workdir else empty))

@@ -6,10 +6,10 @@ from flax import nnx
 from golden import error
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.devices.precision import Precision
 from imaginefsl_jax.layers.block import transformer
 from imaginefsl_jax.layers.linear import with_precision
 from imaginefsl_jax.layers.lora import with_lora
-from imaginefsl_jax.precision import Precision
 
 
 def value_and_gradients(module, function, x):

@@ -13,15 +13,15 @@ from golden import error
 from imaginefsl_jax import weights
 from imaginefsl_jax.config import load_config
 from imaginefsl_jax.convert import official
-from imaginefsl_jax.convert.table import to_ours
+from imaginefsl_jax.convert.name_table import to_ours
+from imaginefsl_jax.devices.precision import Precision
 from imaginefsl_jax.inputs.datasets import open_images
 from imaginefsl_jax.layers.linear import with_precision
-from imaginefsl_jax.methods.homdino import HomDino, Network, Recipe
+from imaginefsl_jax.methods.homdino import HomDino, HomDinoNetwork, Recipe
 from imaginefsl_jax.methods.pretraining import Setup
 from imaginefsl_jax.models.adapter import AdapterConfig
 from imaginefsl_jax.models.clip import load_clip
 from imaginefsl_jax.models.heads import HeadConfig
-from imaginefsl_jax.precision import Precision
 from imaginefsl_jax.training.step import start
 
 GOLDEN = golden.tensors("homdino_tiny")
@@ -35,7 +35,7 @@ def reference(prefix):
 
 def golden_method(drop_path=0.0, recipe=RECIPE):
     adapter, heads = AdapterConfig(32, 2, 3, 8, 64), HeadConfig(48, 16, 40)
-    student = nnx.eval_shape(lambda: Network(128, adapter, heads, drop_path, nnx.Rngs(0)))
+    student = nnx.eval_shape(lambda: HomDinoNetwork(128, adapter, heads, drop_path, nnx.Rngs(0)))
     return HomDino(golden.tower(), weights.fill(student, reference("init.")), recipe, {})
 
 
@@ -140,7 +140,9 @@ def test_black_pictures_give_finite_gradients_and_sixteen_bits_stay_close(dtype)
 
 def test_parameter_counts_match_the_paper():
     def network(width, depth=None):
-        return nnx.eval_shape(lambda: Network(768, AdapterConfig.for_width(width, depth), HeadConfig(), 0, nnx.Rngs(0)))
+        return nnx.eval_shape(
+            lambda: HomDinoNetwork(768, AdapterConfig.for_width(width, depth), HeadConfig(), 0, nnx.Rngs(0))
+        )
 
     base = network(512)
     assert round(weights.count(base.hom_head) / 1e6, 1) == 4.5

@@ -9,8 +9,8 @@ from timm.scheduler import CosineLRScheduler
 
 from imaginefsl_jax.augment.deit import DeitRecipe
 from imaginefsl_jax.fractals import spatial
-from imaginefsl_jax.methods.examples import HostCrops, Pictures, PointClouds
-from imaginefsl_jax.methods.supervised import Optimisation, Supervised, Targets
+from imaginefsl_jax.methods.deit_training import DeitTraining, Optimisation, Targets
+from imaginefsl_jax.methods.supply import HostCrops, Pictures, PointClouds
 from imaginefsl_jax.models.architecture import Architecture
 from imaginefsl_jax.models.networks import new_network
 from imaginefsl_jax.models.timm_files import to_state_dict
@@ -23,7 +23,7 @@ SMALL = Architecture("vit", 16, (1,), patch=4, heads=2, image_size=8)
 def test_six_steps_equal_timms(optimizer, rate):
     network = new_network(SMALL, 3)
     plan = Optimisation(optimizer, rate, weight_decay=0.5, steps=6, warmup_steps=2)
-    method = Supervised(network, "abc", HostCrops(), DeitRecipe(size=8), Targets(), plan)
+    method = DeitTraining(network, "abc", HostCrops(), DeitRecipe(size=8), Targets(), plan)
     first = to_state_dict(method.result())
     model = VisionTransformer(8, 4, num_classes=3, embed_dim=16, depth=1, num_heads=2)
     model.load_state_dict({name: torch.tensor(array) for name, array in first.items()})
@@ -64,7 +64,7 @@ def test_targets_say_how_much_of_each_class_is_in_the_mixed_image():
     levels = np.array([0, 100, 250], np.uint8)
     source = Pictures(np.broadcast_to(levels[:, None, None, None], (3, 10, 10, 1)), np.full((3, 2), 10))
     recipe, plan = DeitRecipe(size=8, magnitude=0, erasing=0), Optimisation("sgd", 0, 0, 1, 0)
-    method = Supervised(new_network(SMALL, 3), "abc", source, recipe, Targets(smoothing=0), plan)
+    method = DeitTraining(new_network(SMALL, 3), "abc", source, recipe, Targets(smoothing=0), plan)
     index = np.array([0, 1, 2, 0, 1, 2])
     augment = jax.jit(
         lambda key: method.augment({"index": index, "label": index, "keys": jax.random.split(key, 6)}, key)

@@ -15,14 +15,14 @@ from timm.models.resnet import Bottleneck, ResNet
 from timm.models.vision_transformer import VisionTransformer
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.devices.precision import Precision
+from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.layers.linear import with_precision
-from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.models import timm_files as convert
 from imaginefsl_jax.models.architecture import ARCHITECTURES
-from imaginefsl_jax.models.deit import resize_positions
-from imaginefsl_jax.precision import Precision
+from imaginefsl_jax.models.vit import resize_positions
 
 SMALL = {
     "vit": lambda: VisionTransformer(32, 8, num_classes=5, embed_dim=192, depth=2, num_heads=3),

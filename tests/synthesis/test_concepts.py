@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from imaginefsl_jax.class_matching import name_key
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import name_key
 from imaginefsl_jax.inputs.datasets import open_dataset, open_images
 from imaginefsl_jax.synthesis.concepts import assign_folders, read_classes
 

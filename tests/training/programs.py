@@ -11,10 +11,11 @@ from jax._src.cudnn import fused_attention_stablehlo as cudnn
 from jax.interpreters import mlir
 
 from benchmarks.capture import built_training
-from imaginefsl_jax import sharding, weights
+from imaginefsl_jax import weights
+from imaginefsl_jax.devices import sharding
+from imaginefsl_jax.devices.precision import Precision
 from imaginefsl_jax.layers.attention import Attention
 from imaginefsl_jax.layers.linear import with_precision
-from imaginefsl_jax.precision import Precision
 from imaginefsl_jax.training.step import start
 
 TARGETS = {

@@ -9,7 +9,7 @@ from training import faults, processes
 from training.processes import command
 
 from imaginefsl_jax import cli, jobs
-from imaginefsl_jax.model_store import load_model
+from imaginefsl_jax.disk.model_store import load_model
 from imaginefsl_jax.training.metrics import read_metrics
 
 KILLS = int(os.environ.get("IMAGINEFSL_KILLS", "3"))

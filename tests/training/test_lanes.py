@@ -5,8 +5,9 @@ import pytest
 from etils import epath
 from golden import error
 
-from imaginefsl_jax import jobs, sharding
-from imaginefsl_jax.model_store import load_model
+from imaginefsl_jax import jobs
+from imaginefsl_jax.devices import sharding
+from imaginefsl_jax.disk.model_store import load_model
 from imaginefsl_jax.training import step
 from imaginefsl_jax.training.metrics import read_metrics
 

@@ -9,12 +9,12 @@ import pytest
 from PIL import Image
 
 from imaginefsl_jax import jobs
+from imaginefsl_jax.disk.model_store import load_model
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.evaluation.el2n import el2n
 from imaginefsl_jax.fractals.drawing import pictures
 from imaginefsl_jax.fractals.manifest import read_categories
 from imaginefsl_jax.inputs.crops import center_crop
-from imaginefsl_jax.model_store import load_model
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.models.timm_files import write_timm
 from imaginefsl_jax.training.metrics import read_metrics

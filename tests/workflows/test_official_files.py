@@ -16,9 +16,9 @@ from golden import error
 
 from imaginefsl_jax import FewShotClassifier, UserError, weights
 from imaginefsl_jax.convert.torch_files import read_torch, write_torch
+from imaginefsl_jax.disk.model_store import StoredModel, load_model, save_model
 from imaginefsl_jax.methods.homdino import Network
 from imaginefsl_jax.methods.registry import restore
-from imaginefsl_jax.model_store import StoredModel, load_model, save_model
 from imaginefsl_jax.models.adapter import AdapterConfig
 from imaginefsl_jax.models.clip import load_clip
 from imaginefsl_jax.models.heads import HeadConfig

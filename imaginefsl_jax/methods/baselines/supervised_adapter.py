@@ -7,8 +7,9 @@ import optax
 from flax import nnx
 
 from imaginefsl_jax.augment.recipes import few_shot
+from imaginefsl_jax.class_matching import UNLABELLED
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import UNLABELLED, ImageSet
+from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.layers.linear import Linear
 from imaginefsl_jax.methods.pretraining import Setup, WarmCosine, WithoutTeacher
 from imaginefsl_jax.training.method import Batch, Metrics

@@ -10,13 +10,13 @@ from flax import nnx
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.augment.recipes import dino_views
+from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.layers.block import gelu
 from imaginefsl_jax.layers.linear import SMALL_NORMAL, Linear
 from imaginefsl_jax.layers.norm import LayerNorm, standardise
 from imaginefsl_jax.losses.contrastive import multi_positive
 from imaginefsl_jax.losses.distillation import balanced_targets, cross_entropy
 from imaginefsl_jax.methods.pretraining import Pretraining, Setup, WarmCosine, in_chunks, pretrained_adapter
-from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models.adapter import Adapter
 from imaginefsl_jax.models.heads import HeadConfig, PrototypeHead
 from imaginefsl_jax.training.method import Batch, Metrics
@@ -39,7 +39,7 @@ class ContrastHead(nnx.Module):
         return standardise(self.last(x))
 
 
-class Network(nnx.Module):
+class SynClrNetwork(nnx.Module):
     """What the student trains and the teacher averages."""
 
     def __init__(self, setup: Setup, rngs: nnx.Rngs) -> None:
@@ -67,7 +67,7 @@ class SynClr(Pretraining):
         super().__init__(setup.steps)
         config, rngs = setup.config, nnx.Rngs(setup.config.seed)
         self.tower, self.clip = setup.clip.image, tuple(setup.clip.identity().items())
-        self.student = Network(setup, rngs)
+        self.student = SynClrNetwork(setup, rngs)
         self.teacher = weights.with_role(self.student, Buffer)
         self.predictor = ContrastHead(config.contrast.size, config.contrast.hidden, config.contrast.size, 2, rngs)
         self.schedule = WarmCosine.of(setup, 1.5e-4 / 256 * self.views / 2, b2=0.98)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from imaginefsl_jax import weights
-from imaginefsl_jax.convert.clip import OPEN_CLIP_IMAGE_ENDS
+from imaginefsl_jax.convert.clip_names import OPEN_CLIP_IMAGE_ENDS
+from imaginefsl_jax.convert.name_table import Rule, linear, nest, to_theirs
 from imaginefsl_jax.convert.official import BLOCK
-from imaginefsl_jax.convert.table import Rule, linear, nest, to_theirs
-from imaginefsl_jax.files import write_atomic, write_json
+from imaginefsl_jax.disk.files import write_atomic, write_json
+from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.methods.classifier import CLIP_SCALE
 from imaginefsl_jax.methods.instant_solver import PENALTY_GAP
-from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.weights import Arrays
 from imaginefsl_jax.workflows.export.parts import Files, merged_tower, paper_adapter, write_safetensors
 

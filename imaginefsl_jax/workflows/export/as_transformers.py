@@ -9,12 +9,12 @@ import safetensors
 from PIL import Image
 
 from imaginefsl_jax import weights
-from imaginefsl_jax.convert import clip as tables
-from imaginefsl_jax.convert.table import to_theirs
+from imaginefsl_jax.convert import clip_names as tables
+from imaginefsl_jax.convert.name_table import to_theirs
 from imaginefsl_jax.convert.torch_files import SUFFIXES, read_torch
-from imaginefsl_jax.files import write_atomic, write_json
+from imaginefsl_jax.disk.files import write_atomic, write_json
+from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.methods.classifier import CLIP_SCALE
-from imaginefsl_jax.model_store import StoredModel
 from imaginefsl_jax.models.clip import Clip
 from imaginefsl_jax.models.image_tower import ImageTowerConfig
 from imaginefsl_jax.models.text_tower import TextTowerConfig

@@ -10,9 +10,9 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.files import write_atomic
-from imaginefsl_jax.image_set import ImageSet, abridged
+from imaginefsl_jax.disk.files import write_atomic
+from imaginefsl_jax.errors import UserError, abridged
+from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.datasets import Dataset, open_dataset, open_images
 from imaginefsl_jax.inputs.duplicates import shared_pictures
 from imaginefsl_jax.inputs.loader import check_pictures

@@ -18,10 +18,10 @@ from imaginefsl_jax.methods.scoring import score
 from imaginefsl_jax.methods.task import Task
 from imaginefsl_jax.models.clip import load_clip
 from imaginefsl_jax.training.metrics import read_metrics
-from imaginefsl_jax.training.workdir import Run, open_run
 from imaginefsl_jax.workflows.evaluate import score_dataset
 from imaginefsl_jax.workflows.few_shot.data import FewShotData, load_data
 from imaginefsl_jax.workflows.model_files import open_model
+from imaginefsl_jax.workflows.workdir import Run, open_run
 
 _logger = logging.getLogger(__name__)
 

@@ -14,14 +14,14 @@ from ml_collections import ConfigDict
 
 from imaginefsl_jax import hosts
 from imaginefsl_jax.config import load_config
+from imaginefsl_jax.disk.files import write_atomic
+from imaginefsl_jax.disk.resources import asset
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.evaluation.inference import KeptFeatures
-from imaginefsl_jax.files import write_atomic
 from imaginefsl_jax.inputs.datasets import open_dataset
 from imaginefsl_jax.inputs.known_sets import KNOWN_SETS, by_alias
-from imaginefsl_jax.resources import asset
-from imaginefsl_jax.training.workdir import open_run
 from imaginefsl_jax.workflows.few_shot import fit
+from imaginefsl_jax.workflows.workdir import open_run
 
 _BENCHMARK = {name for name, known in KNOWN_SETS.items() if not known.test_only}
 _TITLES = {"finetune": "ImagineFSL", "finetune_lora": "ImagineFSL-LoRA"}

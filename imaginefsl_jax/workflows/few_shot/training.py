@@ -13,9 +13,9 @@ from ml_collections import ConfigDict
 
 from imaginefsl_jax import hosts
 from imaginefsl_jax.config import override
+from imaginefsl_jax.disk.files import write_atomic
 from imaginefsl_jax.evaluation.embeddings import embed_images
 from imaginefsl_jax.evaluation.fusion import Fusion, trust
-from imaginefsl_jax.files import write_atomic
 from imaginefsl_jax.layers.linear import with_precision
 from imaginefsl_jax.methods.classifier import CLIP_SCALE, Classifier
 from imaginefsl_jax.methods.mixed_training import MixedTraining, mixed_batches
@@ -23,7 +23,7 @@ from imaginefsl_jax.methods.registry import classifier_type
 from imaginefsl_jax.methods.scoring import stored_branches, validate, with_fusion
 from imaginefsl_jax.methods.task import Task
 from imaginefsl_jax.training.loop import train_trials
-from imaginefsl_jax.training.workdir import Run
+from imaginefsl_jax.workflows.workdir import Run
 
 _PAPER_BATCH, _SMALL_BATCH = 128, 32
 # One pass over a few shots is a step or two, which is too short to be a unit of training.

@@ -7,8 +7,8 @@ from ml_collections import ConfigDict
 
 from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.inputs.datasets import open_dataset
-from imaginefsl_jax.training.workdir import open_run
-from imaginefsl_jax.workflows.ofdb.plan import Plan
+from imaginefsl_jax.workflows.ofdb.plan import TrainingPlan
+from imaginefsl_jax.workflows.workdir import open_run
 
 # The paper's two recipes: AdamW for ImageNet-1k and SGD for every other set.
 RECIPES: dict[str, dict[str, Any]] = {
@@ -23,7 +23,7 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
         raise UserError("There is no data to train on. Add --config.data.root=FOLDER or --config.data.root=tfds:NAME.")
     check_choice("optimizer", config.optimizer, RECIPES)
     recipe = {key: value if config[key] is None else config[key] for key, value in RECIPES[config.optimizer].items()}
-    plan = Plan.from_config(config, recipe["batch_size"])
+    plan = TrainingPlan.from_config(config, recipe["batch_size"])
     dataset = open_dataset(config.data.root)
     images = dataset.train if config.data.shots is None else dataset.train.shots(config.data.shots, config.seed)
     fingerprint = "".join(split.fingerprint() for split in (images, dataset.val, dataset.test) if split)

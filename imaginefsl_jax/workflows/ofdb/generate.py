@@ -10,14 +10,14 @@ from etils import epath
 from ml_collections import ConfigDict
 from PIL import Image
 
+from imaginefsl_jax.disk.files import write_atomic
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.files import write_atomic
 from imaginefsl_jax.fractals import manifest, search, spatial
 from imaginefsl_jax.fractals.categories import Categories
 from imaginefsl_jax.fractals.contact_sheet import MAX_TILES, contact_sheet
 from imaginefsl_jax.fractals.drawing import stream_pictures
 from imaginefsl_jax.inputs.pictures import read_picture
-from imaginefsl_jax.training.workdir import open_run
+from imaginefsl_jax.workflows.workdir import open_run
 
 logger = logging.getLogger(__name__)
 

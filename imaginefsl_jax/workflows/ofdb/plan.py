@@ -7,23 +7,24 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from imaginefsl_jax import sharding, weights
+from imaginefsl_jax import weights
 from imaginefsl_jax.augment.deit import DeitRecipe
 from imaginefsl_jax.config import flatten
+from imaginefsl_jax.devices import sharding
+from imaginefsl_jax.devices.precision import choose_precision
+from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.evaluation.inference import collect_outputs, compiled
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.layers.linear import with_precision
-from imaginefsl_jax.methods.examples import Examples, picture_examples
-from imaginefsl_jax.methods.supervised import Optimisation, Supervised, Targets
-from imaginefsl_jax.model_store import StoredModel
+from imaginefsl_jax.methods.deit_training import DeitTraining, Optimisation, Targets
+from imaginefsl_jax.methods.supply import Supply, picture_examples
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.models.architecture import ARCHITECTURES, Architecture
-from imaginefsl_jax.precision import choose_precision
 from imaginefsl_jax.training.loop import train
 from imaginefsl_jax.training.metrics import read_metrics
-from imaginefsl_jax.training.workdir import Run
 from imaginefsl_jax.workflows.model_files import open_model
+from imaginefsl_jax.workflows.workdir import Run
 
 # `learning_rate` is the rate for a batch of this size, and is scaled in proportion, as in the authors' code.
 _REFERENCE_BATCH = 512
@@ -47,7 +48,7 @@ def read_network(path: str, key: str) -> StoredModel:
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     """A run's settings once checked, before any picture is read."""
 
     config: ConfigDict
@@ -56,7 +57,7 @@ class Plan:
     pretrained: StoredModel | None
 
     @classmethod
-    def from_config(cls, config: ConfigDict, batch_size: int) -> "Plan":
+    def from_config(cls, config: ConfigDict, batch_size: int) -> "TrainingPlan":
         check_choice("optimizer", config.optimizer, ("adamw", "sgd"))
         choose_precision(config.precision)
         if config.batch_size:
@@ -77,7 +78,7 @@ class Plan:
             networks.check_transfer(networks.stored_architecture(pretrained), architecture)
         return cls(config, batch_size, architecture, pretrained)
 
-    def settled(self, run: Run) -> "Plan":
+    def settled(self, run: Run) -> "TrainingPlan":
         """The plan with the batch size that the run began with."""
         size = run.batch_size(self.config.batch_size, self.batch_size, _MIXED_TOGETHER)
         return dataclasses.replace(self, batch_size=size)
@@ -85,7 +86,7 @@ class Plan:
     def inputs(self) -> dict[str, str]:
         return {"pretrained": self.pretrained.fingerprint()} if self.pretrained else {}
 
-    def examples(self, images: ImageSet, shrink: bool) -> Examples:
+    def examples(self, images: ImageSet, shrink: bool) -> Supply:
         return picture_examples(
             images,
             most_bytes=self.config.data.device_gigabytes * 1e9,
@@ -100,7 +101,7 @@ class Plan:
         peak = learning_rate * self.batch_size / _REFERENCE_BATCH
         return Optimisation(self.config.optimizer, peak, weight_decay, steps, round(warmup * steps))
 
-    def method(self, examples: Examples, optimisation: Optimisation, dots: str = "") -> Supervised:
+    def method(self, examples: Supply, optimisation: Optimisation, dots: str = "") -> DeitTraining:
         config, augment = self.config, self.config.augment.to_dict()
         if len(examples.classes) < 2:
             raise UserError("Training needs at least two classes. Give data.root a folder for each class.")
@@ -110,10 +111,10 @@ class Plan:
         network = with_precision(network, choose_precision(config.precision))
         targets = Targets(config.label_smoothing, augment.pop("mixup"), augment.pop("cutmix"))
         recipe = DeitRecipe(size=self.architecture.image_size, dots=dots, **augment)
-        return Supervised(network, examples.classes, examples.source, recipe, targets, optimisation)
+        return DeitTraining(network, examples.classes, examples.source, recipe, targets, optimisation)
 
     def train(
-        self, run: Run, method: Supervised, examples: Examples, val: ImageSet | None, test: ImageSet | None
+        self, run: Run, method: DeitTraining, examples: Supply, val: ImageSet | None, test: ImageSet | None
     ) -> dict[str, Any]:
         """Trains, saves the last weights (nothing is chosen on `val` or `test`) and finishes the run."""
         method = train(method, examples.batches, self.batch_size, self.config, run.path)

@@ -13,10 +13,10 @@ from imaginefsl_jax.fractals import manifest, search
 from imaginefsl_jax.fractals.categories import Categories
 from imaginefsl_jax.inputs.controls import with_control
 from imaginefsl_jax.inputs.datasets import open_dataset
-from imaginefsl_jax.methods.examples import Examples, fractal_examples
-from imaginefsl_jax.methods.supervised import Supervised
-from imaginefsl_jax.training.workdir import open_run
-from imaginefsl_jax.workflows.ofdb.plan import Plan
+from imaginefsl_jax.methods.deit_training import DeitTraining
+from imaginefsl_jax.methods.supply import Supply, fractal_examples
+from imaginefsl_jax.workflows.ofdb.plan import TrainingPlan
+from imaginefsl_jax.workflows.workdir import open_run
 
 # The parameters of the categories that a run trains on, in its workdir.
 CATEGORIES_FILE = "categories.json"
@@ -25,14 +25,14 @@ _logger = logging.getLogger(__name__)
 
 
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
-    plan = Plan.from_config(config, _BATCH_SIZE)
+    plan = TrainingPlan.from_config(config, _BATCH_SIZE)
     root = config.data.root
     if not root or (not root.startswith("tfds:") and manifest.holds_categories(root)):
         return _on_fractals(plan, workdir)
     return _on_pictures(plan, workdir)
 
 
-def _on_fractals(plan: Plan, workdir: str | None) -> dict[str, Any]:
+def _on_fractals(plan: TrainingPlan, workdir: str | None) -> dict[str, Any]:
     config, data = plan.config, plan.config.data
     if data.shots is not None or data.control != "colour":
         raise UserError("data.shots and data.control apply to labelled pictures. Give those in data.root.")
@@ -53,7 +53,7 @@ def _on_fractals(plan: Plan, workdir: str | None) -> dict[str, Any]:
         return plan.train(job, _method(plan, examples), examples, None, None)
 
 
-def _on_pictures(plan: Plan, workdir: str | None) -> dict[str, Any]:
+def _on_pictures(plan: TrainingPlan, workdir: str | None) -> dict[str, Any]:
     config, data = plan.config, plan.config.data
     if data.dots or data.categories is not None or data.dimensions is not None:
         raise UserError(
@@ -72,7 +72,7 @@ def _on_pictures(plan: Plan, workdir: str | None) -> dict[str, Any]:
         return plan.train(job, _method(plan, examples), examples, None, None)
 
 
-def _method(plan: Plan, examples: Examples) -> Supervised:
+def _method(plan: TrainingPlan, examples: Supply) -> DeitTraining:
     config = plan.config
     optimisation = plan.optimisation(config.steps, config.learning_rate, config.weight_decay, config.warmup)
     return plan.method(examples, optimisation, config.data.dots)

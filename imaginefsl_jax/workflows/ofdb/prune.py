@@ -9,24 +9,25 @@ from etils import epath
 from ml_collections import ConfigDict
 from PIL import Image
 
-from imaginefsl_jax import hosts, sharding
+from imaginefsl_jax import hosts
+from imaginefsl_jax.class_matching import name_key
+from imaginefsl_jax.devices import sharding
+from imaginefsl_jax.devices.precision import choose_precision
+from imaginefsl_jax.devices.progress import progress_bar
+from imaginefsl_jax.disk.files import write_atomic
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.evaluation.el2n import easiest_and_hardest, el2n
 from imaginefsl_jax.evaluation.inference import compiled, rows_per_device
-from imaginefsl_jax.files import write_atomic
 from imaginefsl_jax.fractals import manifest
 from imaginefsl_jax.fractals.categories import Categories
 from imaginefsl_jax.fractals.drawing import stream_pictures
-from imaginefsl_jax.image_set import name_key
 from imaginefsl_jax.inputs.crops import center_crop
 from imaginefsl_jax.inputs.text_files import csv_writer
 from imaginefsl_jax.layers.linear import with_precision
 from imaginefsl_jax.models import networks
-from imaginefsl_jax.precision import choose_precision
-from imaginefsl_jax.progress import progress_bar
-from imaginefsl_jax.training.workdir import open_run
 from imaginefsl_jax.workflows.ofdb.plan import read_network
 from imaginefsl_jax.workflows.ofdb.pretrain import CATEGORIES_FILE
+from imaginefsl_jax.workflows.workdir import open_run
 
 
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:

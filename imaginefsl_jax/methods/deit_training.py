@@ -9,8 +9,8 @@ import optax
 
 from imaginefsl_jax.augment import mixing
 from imaginefsl_jax.augment.deit import DeitRecipe, deit
-from imaginefsl_jax.methods.examples import Source
-from imaginefsl_jax.model_store import StoredModel
+from imaginefsl_jax.disk.model_store import StoredModel
+from imaginefsl_jax.methods.supply import DeviceInput
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.training.method import Batch, Method, Metrics
 from imaginefsl_jax.weights import Arrays, Frozen
@@ -38,12 +38,12 @@ class Targets:
     cutmix: float = 1.0
 
 
-class Supervised(Method):
+class DeitTraining(Method):
     def __init__(
         self,
         network: networks.Network,
         classes: Sequence[str],
-        source: Source,
+        source: DeviceInput,
         recipe: DeitRecipe,
         targets: Targets,
         optimisation: Optimisation,

@@ -9,8 +9,8 @@ import numpy as np
 import safetensors.numpy
 from etils import epath
 
+from imaginefsl_jax.disk.files import write_atomic, write_json
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.files import write_atomic, write_json
 from imaginefsl_jax.weights import Arrays
 
 FORMAT_VERSION = 1

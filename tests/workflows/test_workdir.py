@@ -6,9 +6,9 @@ from training import faults, processes
 
 from imaginefsl_jax import cli, jobs
 from imaginefsl_jax.config import load_config, settings
+from imaginefsl_jax.disk.model_store import load_model
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.model_store import load_model
-from imaginefsl_jax.training.workdir import open_run
+from imaginefsl_jax.workflows.workdir import open_run
 
 
 def test_a_second_run_is_refused_and_the_first_is_unharmed(pretraining, pretrained, tmp_path):
@@ -52,7 +52,7 @@ def test_a_rounded_batch_keeps_the_epochs_and_scales_the_rate(pretraining, tmp_p
         raise InterruptedError(method.recipe)
 
     monkeypatch.setattr(jax, "device_count", lambda: 32)
-    monkeypatch.setattr("imaginefsl_jax.workflows.pretrain.train", stop)
+    monkeypatch.setattr("imaginefsl_jax.workflows.pretrain_adapter.train", stop)
     defaults = {key: value for key, value in pretraining.items() if key not in ("steps", "batch_size", "learning_rate")}
     with pytest.raises(InterruptedError) as stopped:
         jobs.run("homdino", defaults | {"epochs": 1600}, tmp_path)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from golden import error
 
-from imaginefsl_jax.precision import Precision, choose_precision, matmul
+from imaginefsl_jax.devices.precision import Precision, choose_precision, matmul
 
 
 @pytest.mark.parametrize(

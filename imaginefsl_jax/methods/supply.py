@@ -53,38 +53,38 @@ class PointClouds(nnx.Module):
         return map_examples(spatial.render, clouds, yaws)[..., None], jnp.full((len(keys), 2), spatial.SIZE)
 
 
-Source = HostCrops | Pictures | PointClouds
+DeviceInput = HostCrops | Pictures | PointClouds
 
 
-class Examples(NamedTuple):
+class Supply(NamedTuple):
     """The device's part of the input, and the host's: indices and labels alone when the set is on the device."""
 
-    source: Source
+    source: DeviceInput
     batches: Batches
     classes: Sequence[str]
 
 
-def fractal_examples(categories: Categories, *, dots: bool, batch_size: int, seed: int) -> Examples:
+def fractal_examples(categories: Categories, *, dots: bool, batch_size: int, seed: int) -> Supply:
     """One example for each category. With `dots`, 2D pictures are left as dots, for the recipe to put patches on."""
-    source: Source
+    source: DeviceInput
     if categories.dimensions == 3:
         source = PointClouds(drawing.point_clouds(categories))
     else:
         pixels = drawing.dot_images(categories) if dots else drawing.pictures(categories)[:, 0]
         source = Pictures(pixels[..., None], np.full((len(pixels), 2), pixels.shape[1:], np.int32))
     labels = np.arange(len(categories), dtype=np.int32)
-    return Examples(source, _index_batches(labels, batch_size, seed), categories.names)
+    return Supply(source, _index_batches(labels, batch_size, seed), categories.names)
 
 
 def picture_examples(
     images: ImageSet, *, most_bytes: float, shrink: bool, size: int, smallest_crop: float, batch_size: int, seed: int
-) -> Examples:
+) -> Supply:
     """Puts the set on the device if it takes at most `most_bytes`, and otherwise has the host read and crop it."""
     if not images:
         raise UserError("There are no training pictures in data.root. Give a set that has a training split.")
     if resident := as_one_array(images, most_bytes=most_bytes, longest_side=LONGEST_SIDE, shrink=shrink):
         _logger.info("The %d pictures live on the device (%.0f MB).", len(images), resident.pixels.nbytes / 1e6)
-        return Examples(Pictures(*resident), _index_batches(images.labels, batch_size, seed), images.classes)
+        return Supply(Pictures(*resident), _index_batches(images.labels, batch_size, seed), images.classes)
     _logger.info("The host reads and crops the %d pictures.", len(images))
 
     def batches(step: int, rows: slice) -> Generator[Batch, None, None]:
@@ -93,7 +93,7 @@ def picture_examples(
             images, batch_size=batch_size, size=size, area=area, seed=seed, start_step=step, rows=rows
         )
 
-    return Examples(HostCrops(), batches, images.classes)
+    return Supply(HostCrops(), batches, images.classes)
 
 
 def _index_batches(labels: np.ndarray, batch_size: int, seed: int) -> Batches:

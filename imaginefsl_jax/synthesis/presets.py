@@ -5,8 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from imaginefsl_jax.disk.resources import asset
 from imaginefsl_jax.errors import check_choice
-from imaginefsl_jax.resources import asset
 
 # Table S-4: the lists that each pattern draws one phrase from.
 PHOTO_PATTERNS = {
@@ -26,7 +26,7 @@ CLASS_LISTS = (*CLASS_FACTORS, "descriptions")
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class Preset:
     """One row of Table S-5."""
 
     style: str
@@ -60,10 +60,10 @@ def preset_for(dataset_name: str) -> str:
     return next((name for name, row in presets.items() if dataset_name == row["set"]), "imagenet")
 
 
-def load_recipe(preset: str, domain: str = "") -> Recipe:
+def load_preset(preset: str, domain: str = "") -> Preset:
     """The recipe of a preset. A `domain` replaces the preset's own."""
     presets = _read("presets.json", "presets")
     check_choice("preset", preset, presets)
     row = presets[preset]
     defaults = _read("factors.json", "factors") | row.get("factors", {})
-    return Recipe(row.get("style", "photo"), row["shares"], domain or row.get("domain", ""), defaults)
+    return Preset(row.get("style", "photo"), row["shares"], domain or row.get("domain", ""), defaults)

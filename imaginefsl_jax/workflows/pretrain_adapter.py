@@ -15,7 +15,7 @@ from imaginefsl_jax.methods.registry import pretraining_type
 from imaginefsl_jax.models.clip import load_clip
 from imaginefsl_jax.training.loop import train
 from imaginefsl_jax.training.metrics import read_metrics
-from imaginefsl_jax.training.workdir import open_run
+from imaginefsl_jax.workflows.workdir import open_run
 
 _SHOWN = ("loss", "teacher_entropy", "teacher_information", "prototypes_in_use", "train_accuracy")
 _logger = logging.getLogger(__name__)

@@ -7,7 +7,8 @@ import sys
 import jax
 from tqdm.auto import tqdm
 
-from imaginefsl_jax import hosts, resources
+from imaginefsl_jax import hosts
+from imaginefsl_jax.disk import resources
 
 
 class _AboveProgressBars(logging.Handler):

@@ -1,6 +1,6 @@
 """Name tables for CLIP's towers in the open_clip (OpenAI) and transformers layouts."""
 
-from imaginefsl_jax.convert.table import PATCH_CONVOLUTION, TRANSPOSED, Rule, linear, nest, norm
+from imaginefsl_jax.convert.name_table import PATCH_CONVOLUTION, TRANSPOSED, Rule, linear, nest, norm
 
 
 def open_clip_blocks(attention: list[Rule]) -> list[Rule]:

@@ -12,7 +12,7 @@ from imaginefsl_jax.weights import Arrays
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class Rearrangement:
     """How a tensor is rearranged on the way in and on the way out."""
 
     to_ours: Callable[[Any], Any]
@@ -24,10 +24,10 @@ def _unflatten_patch(kernel: np.ndarray) -> np.ndarray:
     return kernel.reshape(patch, patch, 3, -1).transpose(3, 2, 0, 1)
 
 
-SAME = Layout(lambda x: x, lambda x: x)
-TRANSPOSED = Layout(lambda x: x.T, lambda x: x.T)
-ONE_ROW = Layout(lambda x: x[0], lambda x: x[None])
-PATCH_CONVOLUTION = Layout(lambda x: x.transpose(2, 3, 1, 0).reshape(-1, len(x)), _unflatten_patch)
+SAME = Rearrangement(lambda x: x, lambda x: x)
+TRANSPOSED = Rearrangement(lambda x: x.T, lambda x: x.T)
+ONE_ROW = Rearrangement(lambda x: x[0], lambda x: x[None])
+PATCH_CONVOLUTION = Rearrangement(lambda x: x.transpose(2, 3, 1, 0).reshape(-1, len(x)), _unflatten_patch)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Rule:
 
     ours: str
     theirs: str | tuple[str, ...]
-    layout: Layout = SAME
+    layout: Rearrangement = SAME
 
     @property
     def parts(self) -> tuple[str, ...]:

@@ -18,11 +18,12 @@ from etils import epath
 from ml_collections import ConfigDict
 
 import imaginefsl_jax
-from imaginefsl_jax import hosts, sharding
+from imaginefsl_jax import hosts
 from imaginefsl_jax.config import flatten
+from imaginefsl_jax.devices import sharding
+from imaginefsl_jax.disk.files import is_remote, write_json
+from imaginefsl_jax.disk.model_store import StoredModel, save_model
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.files import is_remote, write_json
-from imaginefsl_jax.model_store import StoredModel, save_model
 
 FORMAT_VERSION = 1
 # These change how a run is carried out, not what it computes.

@@ -10,8 +10,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from imaginefsl_jax import hosts
+from imaginefsl_jax.devices.threads import usable_cores
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.threads import usable_cores
 
 AXIS = "batch"
 # Larger chunks fall out of a CPU's caches and run slower, which pays only where every chunk repeats some work.

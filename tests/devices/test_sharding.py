@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imaginefsl_jax import sharding
+from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.errors import UserError
 
 

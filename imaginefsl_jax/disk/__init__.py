@@ -1,0 +1,1 @@
+"""Files of our own: atomic writes, saved models, bundled data and the user's cache."""
