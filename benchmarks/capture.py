@@ -26,7 +26,7 @@ def built_training(job: str, settings: Mapping[str, Any]) -> Training:
 
     # The workflow binds the name when it is imported, which has to be before the loop is patched.
     with (
-        mock.patch("imaginefsl_jax.workflows.few_shot.training.train_trials", stop),
+        mock.patch("imaginefsl_jax.methods.search_trials.train_trials", stop),
         mock.patch("imaginefsl_jax.training.loop.train_trials", stop),
         tempfile.TemporaryDirectory() as workdir,
     ):

@@ -92,8 +92,8 @@ def inputs(work: Workload) -> str:
     import jax
 
     from benchmarks.random_clip import VOCABULARY, write_random_clip
-    from imaginefsl_jax.models.image_tower import ImageTowerConfig
-    from imaginefsl_jax.models.text_tower import TextTowerConfig
+    from imaginefsl_jax.backbones.image_tower import ImageTowerConfig
+    from imaginefsl_jax.backbones.text_tower import TextTowerConfig
 
     work.write_pictures()
     write_random_clip(work.clip, ImageTowerConfig(depth=2), TextTowerConfig(vocabulary=VOCABULARY, depth=2))

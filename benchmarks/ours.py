@@ -20,7 +20,7 @@ from imaginefsl_jax.evaluation.embeddings import embed_token_ids
 from imaginefsl_jax.inputs import loader
 from imaginefsl_jax.inputs.datasets import open_images
 from imaginefsl_jax.methods.homdino import HomDino
-from imaginefsl_jax.models.clip import load_clip
+from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.training.step import start
 
 # A real base set is too large for the loader's cache of decoded pictures, so this small one must not use it either.

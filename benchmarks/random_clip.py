@@ -10,10 +10,10 @@ import tokenizers
 from flax import nnx
 
 from imaginefsl_jax import weights
-from imaginefsl_jax.convert import clip_names as tables
-from imaginefsl_jax.convert.name_table import to_theirs
-from imaginefsl_jax.models.image_tower import ImageTower, ImageTowerConfig
-from imaginefsl_jax.models.text_tower import TextTower, TextTowerConfig
+from imaginefsl_jax.backbones import tensor_names as tables
+from imaginefsl_jax.disk.name_table import to_theirs
+from imaginefsl_jax.backbones.image_tower import ImageTower, ImageTowerConfig
+from imaginefsl_jax.backbones.text_tower import TextTower, TextTowerConfig
 
 VOCABULARY = 514  # every byte, inside a word and at its end, and the start and end tokens
 

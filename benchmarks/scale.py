@@ -34,8 +34,8 @@ def solver(classes: int = 1000, shots: int = 16) -> None:
 
 def prediction(folder: Path) -> None:
     """With a tiny CLIP, so that everything but the tower shows."""
-    from imaginefsl_jax.models.image_tower import ImageTowerConfig
-    from imaginefsl_jax.models.text_tower import TextTowerConfig
+    from imaginefsl_jax.backbones.image_tower import ImageTowerConfig
+    from imaginefsl_jax.backbones.text_tower import TextTowerConfig
 
     shape = {"width": 32, "depth": 2, "heads": 2, "hidden": 64, "output": 16}
     clip = write_random_clip(folder / "clip", ImageTowerConfig(32, 8, **shape), TextTowerConfig(VOCABULARY, **shape))

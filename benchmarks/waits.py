@@ -33,7 +33,7 @@ def main(folder: Path, scratch: Path) -> None:
     from imaginefsl_jax import FewShotClassifier
     from imaginefsl_jax.evaluation.embeddings import embed_images
     from imaginefsl_jax.inputs.datasets import open_images
-    from imaginefsl_jax.models.clip import load_clip
+    from imaginefsl_jax.backbones.backbone import load_clip
 
     work = Workload(folder, False, "auto", 0)
     set_up(work)

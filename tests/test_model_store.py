@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from imaginefsl_jax import UserError
-from imaginefsl_jax.disk.model_store import StoredModel, load_model, save_model
+from imaginefsl_jax.models.model_store import StoredModel, load_model, save_model
 
 MODEL = StoredModel("kind", {"classes": ["crème", "b"]}, {"a.0": np.arange(6.0).reshape(2, 3).T, "t": np.float32(2)})
 

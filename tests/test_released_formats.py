@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from imaginefsl_jax import FewShotClassifier
-from imaginefsl_jax.disk.model_store import load_model
+from imaginefsl_jax.models.model_store import load_model
 from imaginefsl_jax.workflows.model_files import open_model
 
 FORMAT_1 = golden.FIXTURES / "format_1"

@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.random_clip import VOCABULARY, write_random_clip
-from imaginefsl_jax.models.image_tower import ImageTowerConfig
-from imaginefsl_jax.models.text_tower import TextTowerConfig
+from imaginefsl_jax.backbones.image_tower import ImageTowerConfig
+from imaginefsl_jax.backbones.text_tower import TextTowerConfig
 
 COLOURS = {"red": (200, 40, 40), "green": (40, 180, 60), "blue": (40, 60, 210), "yellow": (220, 210, 40)}
 IMAGE = ImageTowerConfig(size=32, patch=8, width=32, depth=2, heads=2, hidden=64, output=16)

@@ -1,17 +1,9 @@
 """Name tables for the files of ImagineFSL's authors."""
 
-from imaginefsl_jax.convert.clip_names import OPEN_CLIP_IMAGE_ENDS, open_clip_blocks
-from imaginefsl_jax.convert.name_table import ONE_ROW, TRANSPOSED, Rule, linear, nest, norm
+from imaginefsl_jax.backbones.tensor_names import TIMM_BLOCK, OPEN_CLIP_IMAGE_ENDS, open_clip_blocks
+from imaginefsl_jax.disk.name_table import ONE_ROW, TRANSPOSED, Rule, linear, nest, norm
 
-BLOCK = [
-    *norm("mixer_norm", "norm1"),
-    *linear("mixer.qkv", "attn.qkv"),
-    *linear("mixer.out", "attn.proj"),
-    *norm("mlp_norm", "norm2"),
-    *linear("mlp.up", "mlp.fc1"),
-    *linear("mlp.down", "mlp.fc2"),
-]
-ADAPTER = nest("adapter.stack.blocks.#.", "adapter.blocks.#.", BLOCK)
+ADAPTER = nest("adapter.stack.blocks.#.", "adapter.blocks.#.", TIMM_BLOCK)
 _HEAD = [
     *linear("first", "mlp.0"),
     *linear("second", "mlp.2"),

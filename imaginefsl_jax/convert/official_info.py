@@ -7,7 +7,10 @@ import math
 import os
 from typing import Any
 
+import msgspec
 from etils import epath
+
+from imaginefsl_jax.backbones.identity import Identity
 
 from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.inputs.text_files import read_json, read_lines
@@ -26,7 +29,7 @@ class Info:
     confidence: float | None = None
     temperature: float | None = None  # the authors' name for the logarithm of the VL scale
     lora_rank: int | None = None  # for their flag; the factors' shapes show it too
-    clip: dict[str, Any] | None = None
+    clip: Identity | None = None
 
     def to_json(self) -> dict[str, Any]:
         given = {key: value for key, value in dataclasses.asdict(self).items() if value is not None}
@@ -51,8 +54,10 @@ def read_info(path: epath.Path) -> Info:
         given["classes"] = _classes(given["classes"], path)
     if "names" in given and not (_are_texts(given["names"]) and len(given["names"]) == len(given.get("classes", ()))):
         raise UserError(f"names in {path} must list one name for each of its classes. Correct or remove it.")
-    if "clip" in given and not (isinstance(clip := given["clip"], dict) and {"id", "fingerprint"} <= clip.keys()):
-        raise UserError(f"clip in {path} is for export to write. Remove it, and set --config.clip instead.")
+    try:
+        given["clip"] = msgspec.convert(given.get("clip"), Identity | None)
+    except msgspec.ValidationError:
+        raise UserError(f"clip in {path} is for export to write. Remove it, and set --config.clip instead.") from None
     return Info(**given)
 
 

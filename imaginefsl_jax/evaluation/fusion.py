@@ -6,6 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import log_softmax, softmax
 
+from imaginefsl_jax.evaluation.scores import class_weights
+
 _WEIGHTS = np.linspace(0, 1, 51)
 _LOG_FACTORS = np.linspace(-2, 2, 33)
 # A few validation images may all be right, which alone would make the confidence infinite.
@@ -25,7 +27,9 @@ class Fusion:
 
 
 def accuracy(logits: np.ndarray, labels: np.ndarray) -> float:
-    return float(100 * np.mean(logits.argmax(-1) == labels))
+    """In percent, as the mean over the classes."""
+    # Rounded, so that equal accuracies tie whichever pictures they come from.
+    return round(float(100 * class_weights(labels) @ (logits.argmax(-1) == labels)), 9)
 
 
 def choose_fusion(fuse: Callable[[float], np.ndarray], labels: np.ndarray, even: tuple[float, float]) -> Fusion:
@@ -42,12 +46,13 @@ def choose_fusion(fuse: Callable[[float], np.ndarray], labels: np.ndarray, even:
 def calibrate(scores: np.ndarray, labels: np.ndarray, usual: float) -> tuple[float, float]:
     """The factor, near the usual one, that best turns scores into logits, and the mean cross-entropy with it."""
     factors, rows = (usual * np.exp(_LOG_FACTORS)).astype(np.float32), np.arange(len(labels))
-    losses = np.array([-log_softmax(factor * scores, -1)[rows, labels].sum() for factor in factors])
+    importance = len(labels) * class_weights(labels)
+    losses = np.array([-importance @ log_softmax(factor * scores, -1)[rows, labels] for factor in factors])
     best = np.argmin(losses + 0.5 * (_LOG_FACTORS / _LOG_FACTOR_SPREAD) ** 2)
     return float(factors[best]), float(losses[best] / len(labels))
 
 
 def trust(logits: np.ndarray, labels: np.ndarray) -> float:
     """The mean probability of the true class, from 0 at chance to 1."""
-    truth, classes = softmax(logits, axis=1)[np.arange(len(labels)), labels].mean(), logits.shape[1]
+    truth, classes = softmax(logits, axis=1)[np.arange(len(labels)), labels] @ class_weights(labels), logits.shape[1]
     return max(0.0, (float(truth) * classes - 1) / (classes - 1))

@@ -1,9 +1,10 @@
-"""Runs a model over an image set, on every device, in batches of one fixed shape."""
+"""Runs a model over an image set, on every device, in batches of a fixed shape."""
 
 import collections
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -13,12 +14,14 @@ from flax import nnx
 from imaginefsl_jax import weights
 from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.devices.progress import progress_bar
+from imaginefsl_jax.evaluation.feature_cache import Entry, FeatureCache
+from imaginefsl_jax.inputs.framing import Preprocessing
+from imaginefsl_jax.inputs.value_range import with_value_range
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.loader import evaluation_batches
 
 # Tokens in one device's batch. A CPU is quickest when a layer's activations stay in its caches.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 1600, 25_600
-_KEPT_BYTES = 2**32
 
 
 def rows_per_device(tokens: int) -> int:
@@ -37,64 +40,82 @@ def _compile(function: Callable[..., Any], structure: nnx.GraphDef) -> Callable[
     return jax.jit(lambda arrays, *inputs: function(weights.assemble(structure, arrays), *inputs))
 
 
-class KeptFeatures:
-    """The last set's encoded batches, up to 4 GiB, for runs that share an encoder and are scored one after another."""
-
-    def __init__(self) -> None:
-        self._fingerprint = ""
-        self._batches: list[Any] = []
-
-    def batches(self, images: ImageSet, fresh: Iterator[Any]) -> Iterator[Any]:
-        fingerprint = images.fingerprint()
-        if fingerprint == self._fingerprint:
-            yield from self._batches
-            return
-        self._fingerprint, self._batches = "", []
-        for batch in fresh:
-            fits = sum(part.nbytes // len(part) for part in jax.tree.leaves(batch)) * len(images) <= _KEPT_BYTES
-            if fits:
-                self._batches.append(batch)
-            yield batch
-        self._fingerprint = fingerprint if self._batches else ""
-
-
 def stream_outputs(
     apply: Callable[[Any], Any],
     images: ImageSet,
     *,
-    size: int,
+    preprocessing: Preprocessing,
     tokens: int,
-    description: str = "images",
+    description: str = "pictures",
     encode: Callable[[jax.Array], Any] = lambda pixels: pixels,
-    kept: KeptFeatures | None = None,
-    **loading: Any,
+    cache: FeatureCache | None = None,
+    on_error: Callable[[int, str], None] | None = None,
 ) -> Iterator[tuple[np.ndarray, Any]]:
     """Yields the indices of each batch's images and `apply(encode(pixels))`, on the host and without padding.
 
-    `loading` goes to `evaluation_batches`: `resize`, and `on_error` to pass over damaged pictures.
+    Images whose features are in `cache` come first. A damaged picture raises, unless there is an `on_error` to tell.
     """
-    batch_size = rows_per_device(tokens) * jax.device_count()
-    batches = evaluation_batches(
-        images, batch_size=batch_size, size=size, rows=sharding.host_rows(batch_size), **loading
-    )
-    pending: collections.deque = collections.deque()
-    with contextlib.closing(batches), progress_bar(description, len(images), "image") as bar:
+    images = with_value_range(images, preprocessing.value_range)
+    batch_size = _batch_size(tokens, len(images))
+    keys = images.content_keys() if cache else [None] * len(images)
+    fresh = np.ones(len(images), bool)
+    with progress_bar(description, len(images), "picture") as bar:
+        for indices, features in _cached_batches(cache, keys, batch_size) if cache else ():
+            fresh[indices] = False
+            bar.update(len(indices))
+            yield indices, _rows(jax.device_get(apply(sharding.shard_rows(features))), slice(len(indices)))
+
+        wanted = np.flatnonzero(fresh)
+        batches = evaluation_batches(
+            images if fresh.all() else images.select(wanted),
+            batch_size=batch_size,
+            framing=preprocessing.framing,
+            rows=sharding.host_rows(batch_size),
+            on_error=on_error and (lambda row, message: on_error(int(wanted[row]), message)),
+        )
+        pending: collections.deque = collections.deque()
 
         def finished(keep: int) -> Iterator[tuple[np.ndarray, Any]]:
             while len(pending) > keep:
-                indices, valid, outputs = sharding.to_host(pending.popleft())
+                rows, valid, features, outputs = sharding.to_host(pending.popleft())
+                for row in np.flatnonzero(valid):
+                    if cache and (key := keys[wanted[rows[row]]]):
+                        cache.put(key, _rows(features, row), among=len(images))
                 bar.update(min(batch_size, len(images) - bar.n))
-                yield indices[valid], jax.tree.map(lambda rows, valid=valid: rows[valid], outputs)
+                yield wanted[rows[valid]], _rows(outputs, valid)
 
-        encoded = ((rows["index"], rows["valid"], encode(rows["image"])) for rows in map(sharding.shard_rows, batches))
-        for indices, valid, features in kept.batches(images, encoded) if kept else encoded:
-            pending.append((indices, valid, apply(features)))
-            yield from finished(keep=1)
+        with contextlib.closing(batches):
+            for batch in map(sharding.shard_rows, batches):
+                features = encode(batch["image"])
+                pending.append((batch["index"], batch["valid"], features if cache else {}, apply(features)))
+                yield from finished(keep=1)
         yield from finished(keep=0)
 
 
+def _batch_size(tokens: int, count: int) -> int:
+    """One of two sizes, so that a few pictures are not padded to a full batch and there is little to compile."""
+    rows, devices = rows_per_device(tokens), jax.device_count()
+    few = count < 4 * rows if sharding.one_cpu() else count <= rows * devices // 4
+    return (1 if sharding.one_cpu() else max(1, rows // 16)) * devices if few else rows * devices
+
+
+def _cached_batches(
+    cache: FeatureCache, keys: Sequence[str | None], batch_size: int
+) -> Iterator[tuple[np.ndarray, Entry]]:
+    """The indices of the keys that the cache has, in batches, with their features padded to the batch size."""
+    hits = ((index, entry) for index, key in enumerate(keys) if key and (entry := cache.get(key)))
+    while batch := list(itertools.islice(hits, batch_size)):
+        indices, entries = zip(*batch, strict=True)
+        padded = entries + entries[:1] * (batch_size - len(entries))
+        yield np.array(indices), {name: np.stack([entry[name] for entry in padded]) for name in entries[0]}
+
+
+def _rows(tree: Any, chosen: Any) -> Any:
+    return jax.tree.map(lambda rows: rows[chosen], tree)
+
+
 def collect_outputs(apply: Callable[[Any], Any], images: ImageSet, **options: Any) -> Any:
-    """All of `stream_outputs`, with a row for each image."""
+    """All of `stream_outputs`, with a row for each image. That of a picture which was passed over has zeros."""
     collected = None
     for indices, outputs in stream_outputs(apply, images, **options):
         if collected is None:

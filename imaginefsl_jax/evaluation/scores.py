@@ -9,6 +9,12 @@ from imaginefsl_jax.image_set import ImageSet
 _CONFIDENCE_BINS = 10
 
 
+def class_weights(labels: np.ndarray) -> np.ndarray:
+    """A weight for each picture, under which every class counts the same. They add up to 1."""
+    weights = 1 / np.bincount(labels)[labels]
+    return weights / weights.sum()
+
+
 @dataclasses.dataclass(frozen=True)
 class Scores:
     """For each image: the predicted class, its probability, and CLIP's zero-shot class if the model has a CLIP."""

@@ -12,28 +12,16 @@ except ModuleNotFoundError:  # It is installed only on platforms that it has whe
 
 ASPECT_RATIOS = (3 / 4, 4 / 3)
 _ATTEMPTS = 10
-_LONGEST_WHOLE_RESIZE = 64  # times the shorter side
 
 
-def center_crop(image: Image.Image, size: int, resize: int | None = None) -> np.ndarray:
-    """The evaluation transform of open_clip and torchvision: shorter side to `resize` (or `size`), then the centre."""
-    short = resize or size
-    if short < size:
-        raise ValueError(f"Cannot take a crop of {size} pixels from a shorter side of {short}.")
-    width, height = (int(short * side / min(image.size)) for side in image.size)
-    left, top = round((width - size) / 2), round((height - size) / 2)
-    if max(width, height) <= _LONGEST_WHOLE_RESIZE * short:
-        resized = image.resize((width, height), Image.Resampling.BICUBIC)
-        return np.asarray(resized.crop((left, top, left + size, top + size)))
-    # Resizing the whole of a thin strip could take gigabytes. This differs by rounding at most.
-    x, y = image.width / width, image.height / height
-    box = (left * x, top * y, min((left + size) * x, image.width), min((top + size) * y, image.height))
-    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, box=box))
+def random_crop(
+    image: Image.Image, size: int, area: tuple[float, float], rng: np.random.Generator, whole: bool = False
+) -> np.ndarray:
+    """torchvision's RandomResizedCrop with bicubic resampling; `area` is the range of the share that is kept.
 
-
-def random_crop(image: Image.Image, size: int, area: tuple[float, float], rng: np.random.Generator) -> np.ndarray:
-    """torchvision's RandomResizedCrop with bicubic resampling; `area` is the range of the share that is kept."""
-    crop = image.crop(random_box(image.width, image.height, area, rng))
+    With `whole`, the crop is taken as if the picture had been squeezed to a square, as evaluation will show it.
+    """
+    crop = image.crop(_squeezed_box(image, area, rng) if whole else random_box(image.width, image.height, area, rng))
     if simd is None:
         return np.asarray(crop.resize((size, size), Image.Resampling.BICUBIC))
     # Pillow's antialiased bicubic kernel at a fraction of the cost. It rounds differently, so evaluation, which has to
@@ -59,6 +47,12 @@ def random_box(
     w, h = min(width, round(height * widest)), min(height, round(width / narrowest))
     left, top = (width - w) // 2, (height - h) // 2
     return left, top, left + w, top + h
+
+
+def _squeezed_box(image: Image.Image, area: tuple[float, float], rng: np.random.Generator) -> tuple[int, int, int, int]:
+    (width, height), side = image.size, max(image.size)
+    left, top, right, bottom = random_box(side, side, area, rng)
+    return left * width // side, top * height // side, -(-right * width // side), -(-bottom * height // side)
 
 
 def side_needed(size: int, area: tuple[float, float]) -> int:

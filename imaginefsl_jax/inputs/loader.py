@@ -13,6 +13,7 @@ from imaginefsl_jax.devices.threads import default_threads, ordered_map
 from imaginefsl_jax.errors import UserError, abridged
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import crops
+from imaginefsl_jax.inputs.framing import Framing
 from imaginefsl_jax.inputs.order import indices_at, random_stream
 from imaginefsl_jax.inputs.pictures import PictureError
 
@@ -37,6 +38,7 @@ def training_batches(
     seed: int,
     start_step: int = 0,
     views: int = 1,
+    whole: bool = False,
     rows: slice = slice(None),
     threads: int | None = None,
     cache_bytes: int = CACHE_BYTES,
@@ -46,6 +48,7 @@ def training_batches(
     "image" is [b, size, size, 3], or [b, views, size, size, 3] for several views: different pictures of one caption
     where the set has them, else crops of one picture. `rows` is this host's part of each global batch; it reads no
     other. A damaged picture is named in a warning and another example takes its row, until too many are damaged.
+    `whole` is as in `crops.random_crop`.
     """
     import grain
 
@@ -53,13 +56,13 @@ def training_batches(
         raise UserError("There are no training images. Check the data folder.")
     local_rows = np.arange(batch_size)[rows]
     parts = np.array_split(local_rows, -(-len(local_rows) // _ROWS_PER_TASK))
-    examples = _Examples(images, size, area, seed, views, cache_bytes)
+    cropper = _Cropper(images, size, area, seed, views, whole, cache_bytes)
 
     def load(task: int) -> list[tuple[int, np.ndarray]]:
         step, part = divmod(task, len(parts))
         positions = step * batch_size + parts[part]
         indices = indices_at(len(images), seed, positions)
-        return list(map(examples.load, positions.tolist(), indices.tolist()))
+        return list(map(cropper.load, positions.tolist(), indices.tolist()))
 
     threads = threads or default_threads()
     options = grain.ReadOptions(threads, prefetch_buffer_size=max(_BATCHES_AHEAD * len(parts), threads))
@@ -75,13 +78,12 @@ def evaluation_batches(
     images: ImageSet,
     *,
     batch_size: int,
-    size: int,
-    resize: int | None = None,
+    framing: Framing,
     rows: slice = slice(None),
     on_error: Callable[[int, str], None] | None = None,
     threads: int | None = None,
 ) -> Generator[Batch, None, None]:
-    """Each image once, in order and centre-cropped, as {"image", "index", "valid"}. Padding has index 0 and is invalid.
+    """Each image once, in order and framed, as {"image", "index", "valid"}. Padding has index 0 and is invalid.
 
     A damaged picture raises, unless there is an `on_error(index, message)` to tell; its row is then invalid.
     """
@@ -90,7 +92,7 @@ def evaluation_batches(
 
     def load(index: int) -> np.ndarray | PictureError:
         try:
-            return crops.center_crop(images.image(index), size, resize)
+            return framing(images.image(index))
         except PictureError as error:
             return error
 
@@ -99,7 +101,7 @@ def evaluation_batches(
         for start in starts:
             index = start + np.array(local_rows, np.int32)
             valid = index < len(images)
-            pixels = np.zeros((len(index), size, size, 3), np.uint8)
+            pixels = np.zeros((len(index), framing.size, framing.size, 3), np.uint8)
             index[~valid] = 0
             for row in np.flatnonzero(valid):
                 crop = next(done)
@@ -137,12 +139,12 @@ def tolerated_damage(images: ImageSet) -> int:
     return max(5, len(images) * images.num_views // 100)
 
 
-class _Examples:
+class _Cropper:
     """Turns a position in the training stream into crops."""
 
-    def __init__(self, images: ImageSet, size: int, area: tuple[float, float], seed: int, views: int, cache_bytes: int):
+    def __init__(self, images: ImageSet, size: int, area: tuple[float, float], seed: int, views: int, whole: bool, cache_bytes: int):
         self.images, self.size, self.area, self.seed, self.views = images, size, area, seed, views
-        self.min_side = crops.side_needed(size, area)
+        self.min_side, self.whole = crops.side_needed(size, area), whole
         self.small_set = len(images) * images.num_views <= _CACHED_SET_LIMIT
         self.cache: dict[tuple[int, int], Image.Image] = {}
         self.cache_room = cache_bytes if self.small_set else 0
@@ -164,7 +166,7 @@ class _Examples:
         available = self.images.source.views(record)
         chosen: Sequence[int] = rng.choice(available, min(self.views, available), replace=False).tolist()
         pictures = itertools.cycle(self._picture(record, view) for view in chosen)
-        cropped = [crops.random_crop(next(pictures), self.size, self.area, rng) for _ in range(self.views)]
+        cropped = [crops.random_crop(next(pictures), self.size, self.area, rng, self.whole) for _ in range(self.views)]
         return cropped[0] if self.views == 1 else np.stack(cropped)
 
     def _picture(self, record: int, view: int) -> Image.Image:

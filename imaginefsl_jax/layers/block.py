@@ -24,14 +24,24 @@ def quick_gelu(x: jax.Array) -> jax.Array:
     return 0.5 * x * (1 + jnp.tanh(0.851 * x))
 
 
-ACTIVATIONS = {"gelu": gelu, "quick_gelu": quick_gelu}
+def tanh_gelu(x: jax.Array) -> jax.Array:
+    return jax.nn.gelu(x.astype(jnp.float32), approximate=True)
+
+
+def swiglu(x: jax.Array) -> jax.Array:
+    """The first half of the values gates the second."""
+    gates, values = jnp.split(x.astype(jnp.float32), 2, axis=-1)
+    return jax.nn.silu(gates) * values
+
+
+ACTIVATIONS = {"gelu": gelu, "quick_gelu": quick_gelu, "tanh_gelu": tanh_gelu, "swiglu": swiglu}
 
 
 class Mlp(nnx.Module):
     def __init__(
         self, width: int, hidden: int, activation: str = "gelu", *, init: Initializer | None = None, rngs: nnx.Rngs
     ) -> None:
-        self.up = Linear(width, hidden, init=init, rngs=rngs)
+        self.up = Linear(width, 2 * hidden if activation == "swiglu" else hidden, init=init, rngs=rngs)
         self.down = Linear(hidden, width, init=init, rngs=rngs)
         self.activation = activation
 

@@ -11,12 +11,12 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from imaginefsl_jax import weights
-from imaginefsl_jax.disk.model_store import StoredModel
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.layers.noise import Keys
 from imaginefsl_jax.layers.norm import unit
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.models.clip import Clip
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.weights import Buffer
 
 Features = dict[str, jax.Array]
@@ -34,7 +34,7 @@ class Classifier(nnx.Module):
     kind: ClassVar[str]
     repeats_work: ClassVar[bool] = False  # whether `branches` does much that is the same for every picture
 
-    def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs) -> None:
         self.tower = clip.image
         self.fusion = Buffer(jnp.float32(1))
         self.confidence = Buffer(jnp.float32(1))

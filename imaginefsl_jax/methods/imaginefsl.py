@@ -20,7 +20,7 @@ from imaginefsl_jax.layers.norm import unit
 from imaginefsl_jax.methods.classifier import CLIP_SCALE, Classifier, Features
 from imaginefsl_jax.methods.task import Task
 from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
-from imaginefsl_jax.models.clip import Clip
+from imaginefsl_jax.backbones.backbone import Backbone
 
 
 class ImagineFsl(Classifier):
@@ -29,7 +29,7 @@ class ImagineFsl(Classifier):
     kind = "finetune"
     has_biases = True  # and a learned scale
 
-    def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs, *, adapter: Mapping[str, Any]) -> None:
+    def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs, *, adapter: Mapping[str, Any]) -> None:
         super().__init__(clip, classes, rngs)
         self.adapter = Adapter(AdapterConfig(**adapter), rngs)
         bias = self.has_biases
@@ -72,7 +72,7 @@ class ImagineFslLora(ImagineFsl):
     has_biases = False
 
     def __init__(
-        self, clip: Clip, classes: int, rngs: nnx.Rngs, *, adapter: Mapping[str, Any], lora: Mapping[str, Any]
+        self, clip: Backbone, classes: int, rngs: nnx.Rngs, *, adapter: Mapping[str, Any], lora: Mapping[str, Any]
     ) -> None:
         super().__init__(clip, classes, rngs, adapter=adapter)
         self.tower = with_lora(clip.image, **lora, rngs=rngs)

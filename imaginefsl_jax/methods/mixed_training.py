@@ -11,7 +11,7 @@ import optax
 from ml_collections import ConfigDict
 
 from imaginefsl_jax.augment.recipes import few_shot
-from imaginefsl_jax.disk.model_store import StoredModel
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.inputs.loader import training_batches
 from imaginefsl_jax.methods.classifier import Classifier
 from imaginefsl_jax.methods.task import Task

@@ -13,11 +13,11 @@ from ml_collections import ConfigDict
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.devices import sharding
-from imaginefsl_jax.disk.model_store import StoredModel
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.loader import training_batches
 from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
-from imaginefsl_jax.models.clip import Clip
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.training.method import Batch, Method
 from imaginefsl_jax.training.optimizers import adamw, not_bias_or_norm
 from imaginefsl_jax.weights import Arrays
@@ -28,7 +28,7 @@ class Setup:
     """What a pretraining method is made from."""
 
     config: ConfigDict
-    clip: Clip
+    clip: Backbone
     images: ImageSet
     batch_size: int
 

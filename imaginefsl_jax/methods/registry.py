@@ -10,7 +10,7 @@ from flax import nnx
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.devices.precision import choose_precision
-from imaginefsl_jax.disk.model_store import StoredModel
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.evaluation.inference import compiled, stream_outputs
 from imaginefsl_jax.image_set import ImageSet
@@ -32,7 +32,7 @@ from imaginefsl_jax.methods.instant import Instant
 from imaginefsl_jax.methods.pretraining import Pretraining
 from imaginefsl_jax.methods.text_adapter import HomDinoWithText, ImagineFslWithText
 from imaginefsl_jax.models import networks
-from imaginefsl_jax.models.clip import Clip, load_clip
+from imaginefsl_jax.backbones.backbone import Backbone, load_clip
 
 _PRETRAININGS: tuple[type[Pretraining], ...] = (HomDino, HomDinoWithText, Mae, SynClr, SupervisedAdapter)
 _CLASSIFIERS: tuple[type[Classifier], ...] = (
@@ -70,7 +70,7 @@ class Predictor:
     classes: tuple[str, ...]
     names: tuple[str, ...]
     loading: dict[str, Any]
-    clip: Clip | None = None
+    clip: Backbone | None = None
 
     def probabilities(
         self, images: ImageSet, on_error: Callable[[int, str], None] | None = None
@@ -83,7 +83,7 @@ def _probabilities(model: Any, pixels: jax.Array) -> jax.Array:
     return jax.nn.softmax(model(pixels).astype("float32"))
 
 
-def clip_of(stored: StoredModel, source: str = "", precision: str = "auto") -> Clip:
+def clip_of(stored: StoredModel, source: str = "", precision: str = "auto") -> Backbone:
     """The CLIP that a model was made with, from where it was then or else from `source`."""
     identity = stored.spec["clip"]
     clip = load_clip(source, precision) if source else load_clip(identity["id"], precision, identity["revision"])

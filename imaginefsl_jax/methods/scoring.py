@@ -15,7 +15,7 @@ from imaginefsl_jax.evaluation.inference import KeptFeatures, collect_outputs, c
 from imaginefsl_jax.evaluation.scores import Scores
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.methods.classifier import Classifier, Features
-from imaginefsl_jax.models.clip import Clip
+from imaginefsl_jax.backbones.backbone import Backbone
 
 
 def _encode(classifier: Classifier, pixels: jax.Array) -> Features:
@@ -44,11 +44,11 @@ def _decide(logits: jax.Array, tokens: jax.Array | None, text: jax.Array, allowe
     return decided
 
 
-def encode_images(classifier: Classifier, clip: Clip, images: ImageSet) -> dict[str, np.ndarray]:
+def encode_images(classifier: Classifier, clip: Backbone, images: ImageSet) -> dict[str, np.ndarray]:
     return collect_outputs(compiled(_encode, classifier), images, **clip.loading)
 
 
-def stored_branches(classifiers: Sequence[Classifier], clip: Clip, images: ImageSet) -> list[list[np.ndarray]]:
+def stored_branches(classifiers: Sequence[Classifier], clip: Backbone, images: ImageSet) -> list[list[np.ndarray]]:
     """Each classifier's branches, from one pass of the frozen part that they share."""
     encode = compiled(_encode, classifiers[0])
     heads = [compiled(_branches, classifier) for classifier in classifiers]
@@ -59,7 +59,7 @@ def stored_branches(classifiers: Sequence[Classifier], clip: Clip, images: Image
     return collect_outputs(apply, images, description="validation", encode=encode, **clip.loading)
 
 
-def validate(classifiers: Sequence[Classifier], clip: Clip, images: ImageSet) -> list[Fusion]:
+def validate(classifiers: Sequence[Classifier], clip: Backbone, images: ImageSet) -> list[Fusion]:
     return [
         choose_fusion(functools.partial(classifier.fuse, branches), images.labels, classifier.even_fusion(branches))
         for classifier, branches in zip(classifiers, stored_branches(classifiers, clip, images), strict=True)
@@ -72,7 +72,7 @@ def with_fusion(classifier: Classifier, weight: float, confidence: float) -> Cla
 
 def score(
     classifier: Classifier,
-    clip: Clip,
+    clip: Backbone,
     images: ImageSet,
     text: np.ndarray,
     *,

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from imaginefsl_jax.disk.model_store import StoredModel
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.evaluation.embeddings import embed_prompts
 from imaginefsl_jax.image_set import ImageSet
-from imaginefsl_jax.models.clip import Clip
+from imaginefsl_jax.backbones.backbone import Backbone
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
     """All sets are on the class list of `shots`, which has no images when only generated ones are used."""
 
-    clip: Clip
+    clip: Backbone
     shots: ImageSet
     prompts: list[list[str]]
     named: list[bool]  # whether a class's prompts say anything about it

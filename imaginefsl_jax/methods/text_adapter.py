@@ -27,8 +27,8 @@ from imaginefsl_jax.methods.imaginefsl import ImagineFsl
 from imaginefsl_jax.methods.pretraining import Setup, in_chunks
 from imaginefsl_jax.methods.task import Task
 from imaginefsl_jax.models.adapter import AdapterConfig
-from imaginefsl_jax.models.clip import Clip
-from imaginefsl_jax.models.text_tower import TextTower
+from imaginefsl_jax.backbones.backbone import Backbone
+from imaginefsl_jax.backbones.text_tower import TextTower
 from imaginefsl_jax.training.method import Batch, Metrics
 from imaginefsl_jax.weights import Buffer
 
@@ -120,7 +120,7 @@ class ImagineFslWithText(ImagineFsl):
     kind = "finetune_text"
     log_scale: nnx.Param
 
-    def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs, *, adapter: Mapping[str, Any]) -> None:
+    def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs, *, adapter: Mapping[str, Any]) -> None:
         super().__init__(clip, classes, rngs, adapter=adapter)
         # Not trained, but kept for classes that have no rows.
         self.text_adapter = weights.with_role(TextAdapter(self.adapter.config, rngs), Buffer)

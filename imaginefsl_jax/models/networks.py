@@ -8,14 +8,17 @@ import jax
 from flax import nnx
 
 from imaginefsl_jax import weights
-from imaginefsl_jax.disk.model_store import StoredModel
+from imaginefsl_jax.models.model_store import About, StoredModel
+from imaginefsl_jax.inputs.framing import Framing, Preprocessing
+from imaginefsl_jax.inputs.value_range import ValueRange
+from imaginefsl_jax.weights import Arrays
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.models.architecture import PIXEL_MEAN, PIXEL_STD, Architecture
 from imaginefsl_jax.models.gmlp import Gmlp
 from imaginefsl_jax.models.resnet import ResNet
 from imaginefsl_jax.models.vit import Deit, resize_positions
 
-KIND = "supervised"
+KIND = "network"
 Network = Deit | Gmlp | ResNet
 _FAMILIES: dict[str, type[Network]] = {"vit": Deit, "gmlp": Gmlp, "resnet": ResNet}
 # DeiT tests on the central 87.5% of a picture, and on all of it at 384 pixels.
@@ -28,35 +31,35 @@ def new_network(architecture: Architecture, classes: int, drop_path: float = 0.0
     return _FAMILIES[architecture.family](architecture, classes, drop_path, rngs=nnx.Rngs(seed))
 
 
-def loading(architecture: Architecture) -> dict[str, Any]:
-    """What `evaluation.inference` needs: the shorter side goes to `resize`, and the central `size` is kept."""
+def framing_of(architecture: Architecture) -> Framing:
     size = architecture.image_size
-    resize = size if size >= _WHOLE_FROM else int(size / _TEST_CROP)
-    return {"size": size, "resize": resize, "tokens": max(1, size // (architecture.patch or _RESNET_TOKEN)) ** 2}
+    return Framing(size, shorter_side=size if size >= _WHOLE_FROM else int(size / _TEST_CROP))
 
 
-def describe(architecture: Architecture, classes: Sequence[str]) -> dict[str, Any]:
-    """The `spec` of a stored network."""
-    crop = {key: loading(architecture)[key] for key in ("size", "resize")}
-    return {
-        "classes": list(classes),
-        "architecture": dataclasses.asdict(architecture) | {"depths": list(architecture.depths)},
-        "preprocessing": crop | {"mean": list(PIXEL_MEAN), "std": list(PIXEL_STD)},
-    }
+def count_tokens(architecture: Architecture) -> int:
+    """A measure of the memory that one picture takes."""
+    return max(1, architecture.image_size // (architecture.patch or _RESNET_TOKEN)) ** 2
+
+
+def stored_network(
+    architecture: Architecture, classes: Sequence[str], arrays: Arrays, value_range: ValueRange | None = None
+) -> StoredModel:
+    preprocessing = Preprocessing(framing_of(architecture), value_range)
+    about = About(preprocessing=preprocessing, classes=tuple(classes), names=tuple(classes))
+    return StoredModel(KIND, about, {"architecture": architecture}, arrays)
 
 
 def stored_architecture(stored: StoredModel) -> Architecture:
-    fields = stored.spec["architecture"]
-    return Architecture(**fields | {"depths": tuple(fields["depths"])})
+    return stored.setting("architecture", Architecture)
 
 
-def store(network: Network, classes: Sequence[str]) -> StoredModel:
-    return StoredModel(KIND, describe(network.architecture, classes), jax.device_get(weights.arrays(network)))
+def store(network: Network, classes: Sequence[str], value_range: ValueRange | None = None) -> StoredModel:
+    return stored_network(network.architecture, classes, jax.device_get(weights.arrays(network)), value_range)
 
 
 def restore(stored: StoredModel) -> Network:
-    """The saved network, which maps pixels to a logit for each of `stored.spec["classes"]`."""
-    outline = nnx.eval_shape(lambda: new_network(stored_architecture(stored), len(stored.spec["classes"])))
+    """The saved network, which maps pixels to a logit for each of its classes."""
+    outline = nnx.eval_shape(lambda: new_network(stored_architecture(stored), len(stored.about.classes)))
     return weights.fill(outline, stored.arrays)
 
 

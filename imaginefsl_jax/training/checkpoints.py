@@ -15,7 +15,7 @@ from etils import epath
 
 from imaginefsl_jax import hosts
 from imaginefsl_jax.disk.files import is_remote
-from imaginefsl_jax.disk.model_store import StoredModel
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.weights import Arrays, prefixed, under
 

@@ -21,7 +21,7 @@ from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import storage
 from imaginefsl_jax.inputs.prompts import read_templates
 from imaginefsl_jax.inputs.sources import FileSource
-from imaginefsl_jax.models.clip import Clip, load_clip
+from imaginefsl_jax.backbones.backbone import Backbone, load_clip
 from imaginefsl_jax.synthesis.concepts import Concept
 from imaginefsl_jax.synthesis.draws import digest
 from imaginefsl_jax.synthesis.pipeline import STAGES, Pipeline, SynthesisPlan
@@ -73,7 +73,7 @@ class ClipScorer:
         self.identity = digest(clip, self._subjects)
 
     @functools.cached_property
-    def _clip(self) -> Clip:
+    def _clip(self) -> Backbone:
         return load_clip(self._source)
 
     @functools.cached_property

@@ -22,7 +22,7 @@ from imaginefsl_jax import hosts
 from imaginefsl_jax.config import flatten
 from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.disk.files import is_remote, write_json
-from imaginefsl_jax.disk.model_store import StoredModel, save_model
+from imaginefsl_jax.models.model_store import StoredModel, save_model
 from imaginefsl_jax.errors import UserError
 
 FORMAT_VERSION = 1

@@ -7,7 +7,7 @@ from golden import error
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.convert import official
-from imaginefsl_jax.convert.name_table import to_ours
+from imaginefsl_jax.disk.name_table import to_ours
 from imaginefsl_jax.layers.lora import merged_arrays, with_lora
 
 LORA = golden.tensors("lora_tiny")

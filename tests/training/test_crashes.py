@@ -9,7 +9,7 @@ from training import faults, processes
 from training.processes import command
 
 from imaginefsl_jax import cli, jobs
-from imaginefsl_jax.disk.model_store import load_model
+from imaginefsl_jax.models.model_store import load_model
 from imaginefsl_jax.training.metrics import read_metrics
 
 KILLS = int(os.environ.get("IMAGINEFSL_KILLS", "3"))
@@ -57,7 +57,7 @@ def test_kills_end_in_exactly_the_uninterrupted_weights(pretraining, pretrained,
 
 
 def test_a_search_in_groups_resumes_to_the_same_winner(tiny_clip, colours, tmp_path, monkeypatch):
-    monkeypatch.setattr("imaginefsl_jax.workflows.few_shot.training._TRIALS_AT_ONCE", 2)
+    monkeypatch.setattr("imaginefsl_jax.methods.search_trials._TRIALS_AT_ONCE", 2)
     settings = {"clip": tiny_clip, "data.root": colours, "steps": 20, "batch_size": 8, "adapter.depth": 1}
     settings |= {"augment": False, "search.enabled": True, "search.learning_rate": "1e-6,1e-2", "search.epochs": "1,2"}
     straight = jobs.run("finetune", settings, tmp_path / "straight")

@@ -7,7 +7,7 @@ from golden import error
 
 from imaginefsl_jax import jobs
 from imaginefsl_jax.devices import sharding
-from imaginefsl_jax.disk.model_store import load_model
+from imaginefsl_jax.models.model_store import load_model
 from imaginefsl_jax.training import step
 from imaginefsl_jax.training.metrics import read_metrics
 

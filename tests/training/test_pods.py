@@ -10,7 +10,7 @@ from training import faults, processes, toy
 from training.processes import command
 
 from imaginefsl_jax import cli
-from imaginefsl_jax.disk.model_store import load_model
+from imaginefsl_jax.models.model_store import load_model
 from imaginefsl_jax.training.metrics import read_metrics
 
 FINE_TUNING = {"steps": 20, "batch_size": 8, "learning_rate": 1e-2, "adapter.depth": 1, "augment": False}

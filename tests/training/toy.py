@@ -11,7 +11,7 @@ from flax import nnx
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.config import loop_settings, settings
-from imaginefsl_jax.disk.model_store import StoredModel
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.training import loop
 from imaginefsl_jax.training.method import Method
 

@@ -10,7 +10,7 @@ import tiny
 from PIL import Image
 
 from imaginefsl_jax import FewShotClassifier, UserError
-from imaginefsl_jax.disk.model_store import load_model
+from imaginefsl_jax.models.model_store import load_model
 
 TRAINING = {"steps": 20, "batch_size": 8, "learning_rate": 1e-2, "adapter__depth": 1, "augment": False}
 
@@ -127,7 +127,7 @@ def test_a_trial_in_a_search_equals_that_trial_alone(run_job, tiny_clip, colours
 
 
 def test_the_lora_search_stops_hopeless_trials(run_job, tiny_clip, colours, tmp_path, monkeypatch):
-    monkeypatch.setattr("imaginefsl_jax.workflows.few_shot.training._TRIALS_AT_ONCE", 4)
+    monkeypatch.setattr("imaginefsl_jax.methods.search_trials._TRIALS_AT_ONCE", 4)
     grid = {"lora_rank": 16, "lora_alpha": "32,64", "lora_learning_rate": "1e-6,1e-4", "learning_rate": "0,1e-2"}
     search = {f"search__{key}": value for key, value in grid.items()} | {"search__enabled": True}
     results = run_job("finetune_lora", tmp_path, clip=tiny_clip, data__root=colours, **TRAINING | search)

@@ -15,12 +15,12 @@ from flax import nnx
 from golden import error
 
 from imaginefsl_jax import FewShotClassifier, UserError, weights
-from imaginefsl_jax.convert.torch_files import read_torch, write_torch
-from imaginefsl_jax.disk.model_store import StoredModel, load_model, save_model
-from imaginefsl_jax.methods.homdino import Network
+from imaginefsl_jax.disk.torch_files import read_torch, write_torch
+from imaginefsl_jax.models.model_store import StoredModel, load_model, save_model
+from imaginefsl_jax.methods.homdino import HomDinoNetwork
 from imaginefsl_jax.methods.registry import restore
 from imaginefsl_jax.models.adapter import AdapterConfig
-from imaginefsl_jax.models.clip import load_clip
+from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.models.heads import HeadConfig
 from imaginefsl_jax.workflows.model_files import open_model
 
@@ -156,7 +156,7 @@ def test_any_of_the_files_serves_as_pretrained(name, folder, clip):
 
 def test_fine_tuning_starts_from_a_teacher_file(run_job, tiny_clip, colours, tmp_path):
     adapter = AdapterConfig.for_width(16, 1)
-    teacher = weights.arrays(Network(32, adapter, HeadConfig(16, 8, 32), 0.0, nnx.Rngs(5)))
+    teacher = weights.arrays(HomDinoNetwork(32, adapter, HeadConfig(16, 8, 32), 0.0, nnx.Rngs(5)))
     spec = {"clip": load_clip(tiny_clip).identity(), "adapter": dataclasses.asdict(adapter)}
     save_model(tmp_path / "pre", StoredModel("pretrained_adapter", spec, teacher))
     run_job("export", tmp_path / "out", model=tmp_path / "pre", format="official")

@@ -1,4 +1,4 @@
-from imaginefsl_jax.disk.model_store import load_model
+from imaginefsl_jax.models.model_store import load_model
 
 
 def test_the_quickstart_pretrains_then_beats_zero_shot(run_job, tiny_clip, tmp_path, caplog):

@@ -10,7 +10,7 @@ import tiny
 from PIL import Image
 
 from imaginefsl_jax import FewShotClassifier
-from imaginefsl_jax.disk.model_store import load_model
+from imaginefsl_jax.models.model_store import load_model
 
 TRAINING = {"steps": 20, "batch_size": 8, "learning_rate": 1e-2, "adapter__depth": 1, "augment": False}
 

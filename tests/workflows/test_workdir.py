@@ -6,7 +6,7 @@ from training import faults, processes
 
 from imaginefsl_jax import cli, jobs
 from imaginefsl_jax.config import load_config, settings
-from imaginefsl_jax.disk.model_store import load_model
+from imaginefsl_jax.models.model_store import load_model
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.workflows.workdir import open_run
 

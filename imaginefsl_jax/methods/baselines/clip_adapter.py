@@ -13,13 +13,13 @@ from imaginefsl_jax.layers.noise import Keys
 from imaginefsl_jax.methods.baselines.tuned import Tuned
 from imaginefsl_jax.methods.classifier import Features
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.models.clip import Clip
+from imaginefsl_jax.backbones.backbone import Backbone
 
 
 class ClipAdapter(Tuned):
     kind = "clip_adapter"
 
-    def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs, *, ratio: float) -> None:
+    def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs, *, ratio: float) -> None:
         super().__init__(clip, classes, rngs)
         width, self.ratio = clip.config.output, ratio
         self.down = Linear(width, width // 4, bias=False, exact=True, rngs=rngs)

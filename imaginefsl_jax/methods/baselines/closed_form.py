@@ -23,7 +23,7 @@ from imaginefsl_jax.layers.noise import Keys
 from imaginefsl_jax.layers.norm import unit
 from imaginefsl_jax.methods.classifier import CLIP_SCALE, Classifier, Features
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.models.clip import Clip
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.weights import Arrays, Buffer
 
 # A cache is kept in the model, and ProKeR solves a square system of this side.
@@ -140,7 +140,7 @@ class LinearForm(ClosedForm):
 
     averages_crops = False
 
-    def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs) -> None:
         super().__init__(clip, classes, rngs)
         self.kernel, self.bias = Buffer(jnp.zeros((clip.config.output, classes))), Buffer(jnp.zeros(classes))
 
@@ -152,7 +152,7 @@ class LinearForm(ClosedForm):
 class CacheForm(ClosedForm):
     """CLIP's logits, plus `exp(-beta (1 - cosine with each key)) @ values`."""
 
-    def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs, *, cached: int) -> None:
+    def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs, *, cached: int) -> None:
         super().__init__(clip, classes, rngs)
         self.text, self.beta = Buffer(jnp.zeros((classes, clip.config.output))), Buffer(jnp.float32(0))
         self.keys, self.values = Buffer(jnp.zeros((cached, clip.config.output))), Buffer(jnp.zeros((cached, classes)))

@@ -10,14 +10,14 @@ from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.layers.linear import SMALL_NORMAL
 from imaginefsl_jax.methods.baselines.tuned import TunedText
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.models.clip import Clip
+from imaginefsl_jax.backbones.backbone import Backbone
 
 
 class Coop(TunedText):
     kind = "coop"
     needs_names = False
 
-    def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs, *, context: int) -> None:
+    def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs, *, context: int) -> None:
         super().__init__(clip, classes, rngs)
         self.context = nnx.Param(SMALL_NORMAL(rngs.params(), (context, clip.text.config.width)))
 

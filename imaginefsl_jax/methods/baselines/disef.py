@@ -16,7 +16,7 @@ from imaginefsl_jax.methods.baselines.tuned import TunedText
 from imaginefsl_jax.methods.classifier import Features
 from imaginefsl_jax.methods.imaginefsl import lora_settings
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.models.clip import Clip
+from imaginefsl_jax.backbones.backbone import Backbone
 
 
 class QueryValueLora(Lora):
@@ -32,7 +32,7 @@ class QueryValueLora(Lora):
 class Disef(TunedText):
     kind = "disef"
 
-    def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs, *, lora: Mapping[str, Any]) -> None:
+    def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs, *, lora: Mapping[str, Any]) -> None:
         super().__init__(clip, classes, rngs)
         self.tower, self.text_tower = weights.replace(clip.image, {}), weights.replace(clip.text, {})
         block: Any

@@ -10,7 +10,7 @@ from flax import nnx
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.augment.recipes import dino_views
-from imaginefsl_jax.disk.model_store import StoredModel
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.layers.block import gelu
 from imaginefsl_jax.layers.linear import SMALL_NORMAL, Linear
 from imaginefsl_jax.layers.norm import LayerNorm, standardise

@@ -14,7 +14,7 @@ from imaginefsl_jax.layers.noise import Keys
 from imaginefsl_jax.layers.norm import unit
 from imaginefsl_jax.methods.classifier import CLIP_SCALE, Classifier, Features
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.models.clip import Clip
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.weights import Buffer, Frozen
 
 # More prompts than this cross the text tower in groups, which the backward pass computes again.
@@ -26,7 +26,7 @@ class Tuned(Classifier):
 
     needs_names = True
 
-    def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs) -> None:
         super().__init__(clip, classes, rngs)
         self.text = Buffer(jnp.zeros((classes, clip.config.output)))
 
@@ -78,7 +78,7 @@ class TunedText(Tuned):
 
     repeats_work = True
 
-    def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs) -> None:
         super().__init__(clip, classes, rngs)
         self.text_tower = clip.text
         self.ids = Frozen(jnp.zeros((classes, 0), jnp.int32))

@@ -9,15 +9,15 @@ import safetensors
 from PIL import Image
 
 from imaginefsl_jax import weights
-from imaginefsl_jax.convert import clip_names as tables
-from imaginefsl_jax.convert.name_table import to_theirs
-from imaginefsl_jax.convert.torch_files import SUFFIXES, read_torch
+from imaginefsl_jax.backbones import tensor_names as tables
+from imaginefsl_jax.disk.name_table import to_theirs
+from imaginefsl_jax.disk.torch_files import SUFFIXES, read_torch
 from imaginefsl_jax.disk.files import write_atomic, write_json
-from imaginefsl_jax.disk.model_store import StoredModel
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.methods.classifier import CLIP_SCALE
-from imaginefsl_jax.models.clip import Clip
-from imaginefsl_jax.models.image_tower import ImageTowerConfig
-from imaginefsl_jax.models.text_tower import TextTowerConfig
+from imaginefsl_jax.backbones.backbone import Backbone
+from imaginefsl_jax.backbones.image_tower import ImageTowerConfig
+from imaginefsl_jax.backbones.text_tower import TextTowerConfig
 from imaginefsl_jax.workflows.export.parts import Files, merged_tower, write_safetensors
 
 # A folder of its own, since the workdir has a config.json too.
@@ -42,7 +42,7 @@ def transformers_files(stored: StoredModel, clip_source: str) -> Files:
     return {f"{FOLDER}/{name}": write for name, write in files.items()}
 
 
-def _logit_scale(clip: Clip) -> np.ndarray:
+def _logit_scale(clip: Backbone) -> np.ndarray:
     """The checkpoint's own, which our towers have no use for."""
     path, scale = clip.files.weights, None
     if path.suffix in SUFFIXES:

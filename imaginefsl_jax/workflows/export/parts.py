@@ -8,12 +8,12 @@ import safetensors.numpy
 from etils import epath
 
 from imaginefsl_jax.disk.files import write_atomic
-from imaginefsl_jax.disk.model_store import StoredModel
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.layers.lora import merged_arrays
 from imaginefsl_jax.methods.registry import clip_of, restore
 from imaginefsl_jax.models.adapter import AdapterConfig
-from imaginefsl_jax.models.clip import Clip
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.weights import Arrays
 
 # For each path in the workdir, a function that writes it there.
@@ -21,7 +21,7 @@ Files = dict[str, Callable[[epath.Path], None]]
 PRECISION = "float32"
 
 
-def merged_tower(stored: StoredModel, clip_source: str) -> tuple[Clip, Arrays]:
+def merged_tower(stored: StoredModel, clip_source: str) -> tuple[Backbone, Arrays]:
     """The model's CLIP, and its image tower's arrays with any LoRA update added."""
     clip = clip_of(stored, clip_source, PRECISION)
     has_lora = "lora" in stored.spec.get("settings", {})

@@ -16,7 +16,7 @@ from imaginefsl_jax.methods.classifier import Classifier
 from imaginefsl_jax.methods.registry import classifier_type
 from imaginefsl_jax.methods.scoring import score
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.models.clip import load_clip
+from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.training.metrics import read_metrics
 from imaginefsl_jax.workflows.evaluate import score_dataset
 from imaginefsl_jax.workflows.few_shot.data import FewShotData, load_data
@@ -96,7 +96,7 @@ class Problem:
         if "steps" not in self.config:
             return with_precision(self.method.create(self.task, self.config), self.task.clip.precision)
         # Imported here, since orbax takes a second that the closed-form methods need not wait.
-        from imaginefsl_jax.workflows.few_shot.training import fit_by_training
+        from imaginefsl_jax.methods.search_trials import fit_by_training
 
         return fit_by_training(self.task, self.config, job)
 

@@ -12,7 +12,7 @@ from imaginefsl_jax.augment.deit import DeitRecipe
 from imaginefsl_jax.config import flatten
 from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.devices.precision import choose_precision
-from imaginefsl_jax.disk.model_store import StoredModel
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.evaluation.inference import collect_outputs, compiled
 from imaginefsl_jax.image_set import ImageSet

@@ -19,7 +19,7 @@ from imaginefsl_jax.methods.baselines.linear_probe import LinearProbe
 from imaginefsl_jax.methods.baselines.proker import Proker
 from imaginefsl_jax.methods.baselines.tip_adapter import TipAdapter
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.models.clip import load_clip
+from imaginefsl_jax.backbones.backbone import load_clip
 
 X, QUERIES, TEXT = (normalize(np.random.default_rng(n).normal(1, 1, (n, 6))) for n in (12, 5, 3))
 LABELS = np.arange(12) % 3

@@ -18,7 +18,7 @@ from imaginefsl_jax.methods.homdino import HomDino
 from imaginefsl_jax.methods.pretraining import Setup, WarmCosine, in_chunks
 from imaginefsl_jax.methods.registry import pretraining_type
 from imaginefsl_jax.methods.text_adapter import AdaptedText
-from imaginefsl_jax.models.clip import load_clip
+from imaginefsl_jax.backbones.backbone import load_clip
 
 HEADS = {"heads.hidden": 16, "heads.bottleneck": 8, "heads.prototypes": 32}
 KEYS = jax.random.split(jax.random.key(0), 4)

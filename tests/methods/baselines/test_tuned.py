@@ -12,7 +12,7 @@ from imaginefsl_jax.methods.baselines.clip_adapter import ClipAdapter
 from imaginefsl_jax.methods.baselines.coop import Coop
 from imaginefsl_jax.methods.baselines.disef import Disef
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.models.clip import load_clip
+from imaginefsl_jax.backbones.backbone import load_clip
 
 
 @pytest.fixture(scope="module")

@@ -1,20 +1,22 @@
 """timm's names for the ViT, gMLP and ResNet. The OFDB authors' checkpoints use them."""
 
+import dataclasses
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from etils import epath
 
-from imaginefsl_jax.convert import name_table
-from imaginefsl_jax.convert.name_table import ONE_ROW, PATCH_CONVOLUTION, Rearrangement, Rule, linear, nest, norm
-from imaginefsl_jax.convert.torch_files import read_torch, write_torch
-from imaginefsl_jax.disk.model_store import StoredModel
+from imaginefsl_jax.disk import name_table
+from imaginefsl_jax.disk.name_table import ONE_ROW, PATCH_CONVOLUTION, Rearrangement, Rule, linear, nest, norm
+from imaginefsl_jax.disk.torch_files import read_torch, write_torch
+from imaginefsl_jax.models.model_store import StoredModel
+from imaginefsl_jax.backbones.tensor_names import TIMM_BLOCK
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.models import networks
-from imaginefsl_jax.models.architecture import HEAD_WIDTH, Architecture
+from imaginefsl_jax.models.architecture import HEAD_WIDTH, PIXEL_MEAN, PIXEL_STD, Architecture
 from imaginefsl_jax.weights import Arrays
 
 _CONVOLUTION = Rearrangement(lambda x: x.transpose(2, 3, 1, 0), lambda x: x.transpose(3, 2, 0, 1))
@@ -35,14 +37,6 @@ def _conv_norm(ours: str, convolution: str, batch_norm: str) -> list[Rule]:
     ]
 
 
-_VIT_BLOCK = [
-    *norm("mixer_norm", "norm1"),
-    *linear("mixer.qkv", "attn.qkv"),
-    *linear("mixer.out", "attn.proj"),
-    *norm("mlp_norm", "norm2"),
-    *linear("mlp.up", "mlp.fc1"),
-    *linear("mlp.down", "mlp.fc2"),
-]
 _GMLP_BLOCK = [
     *norm("mixer_norm", "norm"),
     *linear("mixer.up", "mlp_channels.fc1"),
@@ -64,7 +58,7 @@ RULES = {
         *_patches("patch_embed.proj"),
         Rule("class_token", "cls_token", ONE_ROW),
         Rule("positions", "pos_embed", ONE_ROW),
-        *nest("stack.blocks.#.", "blocks.#.", _VIT_BLOCK),
+        *nest("stack.blocks.#.", "blocks.#.", TIMM_BLOCK),
         *norm("norm", "norm"),
         *linear("head", "head"),
     ],
@@ -89,8 +83,9 @@ def to_state_dict(stored: StoredModel) -> Arrays:
 
 
 def write_timm(path: epath.PathLike, stored: StoredModel) -> None:
-    """Writes a file laid out as the authors' are, with `model.json`'s description beside the weights."""
-    write_torch(path, {"model": to_state_dict(stored), "imaginefsl": stored.spec})
+    """Writes a file laid out as the authors' are, with a description beside the weights."""
+    description = _describe(networks.stored_architecture(stored), stored.about.classes)
+    write_torch(path, {"model": to_state_dict(stored), "imaginefsl": description})
 
 
 def read_timm(path: epath.PathLike) -> StoredModel:
@@ -100,9 +95,10 @@ def read_timm(path: epath.PathLike) -> StoredModel:
     # DistributedDataParallel puts a prefix before every name.
     state = {str(name).removeprefix("module."): tensor for name, tensor in state.items()}
     try:
-        spec = contents.get("imaginefsl") or _describe(state)
+        spec = contents.get("imaginefsl") or _describe(*_from_shapes(state))
         arrays = name_table.to_ours(RULES[spec["architecture"]["family"]], state, exempt=[rf".*\.{_COUNTER}"])
-        stored = StoredModel(networks.KIND, spec, arrays)
+        # The description is that of format 1, whose workdirs therefore still know the file.
+        stored = StoredModel.from_description({"format_version": 1, "kind": "supervised", **spec}, arrays)
         networks.restore(stored)  # Checks every name and shape.
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
@@ -113,10 +109,20 @@ def read_timm(path: epath.PathLike) -> StoredModel:
     return stored
 
 
-def _describe(state: Mapping[str, np.ndarray]) -> dict[str, Any]:
+def _describe(architecture: Architecture, classes: Sequence[str]) -> dict[str, Any]:
+    framing = networks.framing_of(architecture)
+    crop = {"size": framing.size, "resize": framing.shorter_side}
+    return {
+        "classes": list(classes),
+        "architecture": dataclasses.asdict(architecture) | {"depths": list(architecture.depths)},
+        "preprocessing": crop | {"mean": list(PIXEL_MEAN), "std": list(PIXEL_STD)},
+    }
+
+
+def _from_shapes(state: Mapping[str, np.ndarray]) -> tuple[Architecture, list[str]]:
     architecture = _architecture(state)
     head = state["fc.bias" if architecture.family == "resnet" else "head.bias"]
-    return networks.describe(architecture, [str(number) for number in range(len(head))])
+    return architecture, [str(number) for number in range(len(head))]
 
 
 def _architecture(state: Mapping[str, np.ndarray]) -> Architecture:

@@ -13,7 +13,7 @@ from imaginefsl_jax import UserError, weights
 from imaginefsl_jax.config import DEFAULT_CLIP
 from imaginefsl_jax.evaluation.embeddings import embed_texts
 from imaginefsl_jax.evaluation.inference import compiled
-from imaginefsl_jax.models.clip import load_clip
+from imaginefsl_jax.backbones.backbone import load_clip
 
 
 def call(model, inputs):

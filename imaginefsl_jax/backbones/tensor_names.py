@@ -1,6 +1,15 @@
-"""Name tables for CLIP's towers in the open_clip (OpenAI) and transformers layouts."""
+"""What open_clip (and OpenAI), timm and transformers call the tensors of a block and of CLIP's towers."""
 
-from imaginefsl_jax.convert.name_table import PATCH_CONVOLUTION, TRANSPOSED, Rule, linear, nest, norm
+from imaginefsl_jax.disk.name_table import PATCH_CONVOLUTION, TRANSPOSED, Rule, linear, nest, norm
+
+MLP = [*linear("mlp.up", "mlp.fc1"), *linear("mlp.down", "mlp.fc2")]
+TIMM_BLOCK = [
+    *norm("mixer_norm", "norm1"),
+    *linear("mixer.qkv", "attn.qkv"),
+    *linear("mixer.out", "attn.proj"),
+    *norm("mlp_norm", "norm2"),
+    *MLP,
+]
 
 
 def open_clip_blocks(attention: list[Rule]) -> list[Rule]:
@@ -35,7 +44,7 @@ OPEN_CLIP_TEXT = [
     Rule("projection.kernel", "text_projection"),
 ]
 
-_TRANSFORMERS_BLOCKS = nest(
+TRANSFORMERS_BLOCKS = nest(
     "stack.blocks.#.",
     "encoder.layers.#.",
     [
@@ -43,8 +52,7 @@ _TRANSFORMERS_BLOCKS = nest(
         *linear("mixer.qkv", "self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
         *linear("mixer.out", "self_attn.out_proj"),
         *norm("mlp_norm", "layer_norm2"),
-        *linear("mlp.up", "mlp.fc1"),
-        *linear("mlp.down", "mlp.fc2"),
+        *MLP,
     ],
 )
 TRANSFORMERS_IMAGE = [
@@ -56,7 +64,7 @@ TRANSFORMERS_IMAGE = [
             Rule("cls_token", "embeddings.class_embedding"),
             Rule("positions", "embeddings.position_embedding.weight"),
             *norm("input_norm", "pre_layrnorm"),  # spelled so in transformers
-            *_TRANSFORMERS_BLOCKS,
+            *TRANSFORMERS_BLOCKS,
             *norm("output_norm", "post_layernorm"),
         ],
     ),
@@ -69,13 +77,9 @@ TRANSFORMERS_TEXT = [
         [
             Rule("vocabulary", "embeddings.token_embedding.weight"),
             Rule("positions", "embeddings.position_embedding.weight"),
-            *_TRANSFORMERS_BLOCKS,
+            *TRANSFORMERS_BLOCKS,
             *norm("output_norm", "final_layer_norm"),
         ],
     ),
     Rule("projection.kernel", "text_projection.weight", TRANSPOSED),
 ]
-
-# In both layouts, the image tower's names start with one of these and the text tower has the rest.
-IMAGE_PREFIXES = ("visual", "vision_model.")
-EXEMPT = ("logit_scale", r".*\.position_ids", "input_resolution", "context_length", "vocab_size")

@@ -13,20 +13,20 @@ from flax import nnx
 from imaginefsl_jax import weights
 from imaginefsl_jax.config import DEFAULT_CLIP
 from imaginefsl_jax.convert import official, official_info
-from imaginefsl_jax.convert.clip_names import OPEN_CLIP_VISUAL
-from imaginefsl_jax.convert.name_table import to_ours
+from imaginefsl_jax.backbones.tensor_names import OPEN_CLIP_VISUAL
+from imaginefsl_jax.disk.name_table import to_ours
 from imaginefsl_jax.convert.official_info import Info
-from imaginefsl_jax.convert.torch_files import read_torch
-from imaginefsl_jax.disk.model_store import StoredModel
+from imaginefsl_jax.disk.torch_files import read_torch
+from imaginefsl_jax.models.model_store import ADAPTER_KIND, About, StoredModel
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.inputs.names import readable_names
-from imaginefsl_jax.methods.classifier import CLIP_SCALE
-from imaginefsl_jax.methods.registry import classifier_type
+from imaginefsl_jax.backbones.loading import load_clip, load_recorded
+from imaginefsl_jax.inputs.framing import Preprocessing
+from imaginefsl_jax.layers.lora import LoraConfig
 from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
-from imaginefsl_jax.models.clip import Clip, load_clip
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.weights import Arrays
 
-ADAPTER_KIND = "pretrained_adapter"
 # The authors' code builds two towers, which the adapter's width tells apart.
 _LARGE_CLIP, _LARGE_WIDTH = "timm/vit_large_patch14_clip_224.openai", 768
 # Weights that have been through 16 bits differ by less than this, and any other CLIP by far more.
@@ -67,7 +67,7 @@ def read_official(path: epath.Path, clip_source: str, precision: str, adapter_on
             )
         adapter = _adapter(arrays)
         clip = _clip(path, adapter, info, clip_source, precision)
-        return StoredModel(ADAPTER_KIND, {"clip": clip.identity(), "adapter": dataclasses.asdict(adapter)}, arrays)
+        return _pretrained(clip, adapter, arrays)
     except (ValueError, KeyError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise UserError(
@@ -94,8 +94,14 @@ def _teacher(path: epath.Path, state: Arrays, clip_source: str, precision: str) 
     clip = _clip(path, adapter, Info(), clip_source, precision)
     tower = weights.under("backbone.", state)
     _check_tower(path, to_ours(OPEN_CLIP_VISUAL, tower, ["mask_token"]), _base(clip), clip)
-    spec = {"clip": clip.identity(), "adapter": dataclasses.asdict(adapter)}
-    return Imported(ADAPTER_KIND, spec, arrays, "", tower)
+    return Imported(**vars(_pretrained(clip, adapter, arrays)), stem="", tower=tower)
+
+
+def _pretrained(clip: Backbone, adapter: AdapterConfig, arrays: Arrays) -> StoredModel:
+    # Described as in format 1, so that a fine-tuning run which began from this file in that format goes on.
+    identity = {key: getattr(clip.identity, key) for key in ("id", "revision", "fingerprint")}
+    description = {"format_version": 1, "kind": ADAPTER_KIND, "clip": identity, "adapter": dataclasses.asdict(adapter)}
+    return StoredModel.from_description(description, arrays)
 
 
 def _classifier(
@@ -110,13 +116,13 @@ def _classifier(
         arrays |= to_ours(rules, states[end], official.CLASSIFIER_EXEMPT)
     adapter = _adapter(arrays)
     clip = _clip(path, adapter, info, clip_source, precision)
-    settings: dict[str, Any] = {"adapter": dataclasses.asdict(adapter)}
+    settings: dict[str, Any] = {"adapter": adapter}
     if official.TOWER_FILE in states:
         settings["lora"] = _lora_settings(paths[official.TOWER_FILE], weights.under("tower.", arrays), clip)
         arrays = {name: array for name, array in arrays.items() if not name.startswith("tower.") or ".lora." in name}
     else:
         # Fusion normalises each classifier's logits, so no prediction depends on this scale.
-        arrays["log_scale"] = np.float32(math.log(CLIP_SCALE) if info.temperature is None else info.temperature)
+        arrays["log_scale"] = np.float32(math.log(clip.scale) if info.temperature is None else info.temperature)
     weight, confidence = _EVEN_FUSION[kind]
     arrays["fusion"] = np.float32(weight if info.fusion_weight is None else info.fusion_weight)
     arrays["confidence"] = np.float32(confidence if info.confidence is None else info.confidence)
@@ -125,8 +131,8 @@ def _classifier(
     classes = [str(row) for row in range(rows)] if info.classes is None else info.classes
     if len(classes) != rows:
         raise UserError(f"{info_path} gives {len(classes)} classes, but the classifier has {rows}. Correct the list.")
-    model = weights.fill(classifier_type(kind)(clip, rows, nnx.Rngs(0), **settings), arrays, weights.LEARNED)
-    stored = model.store(clip.identity(), classes, info.names or readable_names(classes))
+    if (arrays["v.kernel"].shape, arrays["vl.kernel"].shape) != ((4 * adapter.width, rows), (adapter.width, rows)):
+        raise ValueError("its two classifiers do not fit its adapter and each other")
     guesses = {"classes": "the labels are row numbers", "fusion_weight": f"the fusion weight is {weight}"}
     assumed = [key for key in guesses if getattr(info, key) is None]
     if assumed and not quiet:
@@ -137,7 +143,9 @@ def _classifier(
             " and ".join(guesses[key] for key in assumed),
             info_path,
         )
-    return Imported(kind, stored.spec | {"assumed": assumed}, stored.arrays, stem, states.get(official.TOWER_FILE, {}))
+    names = tuple(info.names or readable_names(classes))
+    about = About(clip.identity, (), Preprocessing(clip.framing), tuple(classes), names, tuple(assumed))
+    return Imported(kind, about, settings, arrays, stem, states.get(official.TOWER_FILE, {}))
 
 
 def _adapter(arrays: Arrays) -> AdapterConfig:
@@ -149,19 +157,17 @@ def _adapter(arrays: Arrays) -> AdapterConfig:
     return config
 
 
-def _clip(path: epath.Path, adapter: AdapterConfig, info: Info, source: str, precision: str) -> Clip:
-    if info.clip and not source:
-        clip = load_clip(info.clip["id"], precision, info.clip.get("revision"))
+def _clip(path: epath.Path, adapter: AdapterConfig, info: Info, source: str, precision: str) -> Backbone:
+    if info.clip:
+        clip = load_recorded(info.clip, source, precision, str(path))
     else:
         clip = load_clip(source or (_LARGE_CLIP if adapter.width == _LARGE_WIDTH else DEFAULT_CLIP), precision)
-    if info.clip:
-        clip.check_is(info.clip, str(path))
     if clip.config.output != adapter.width:
         raise _another_clip(path, clip)
     return clip
 
 
-def _lora_settings(path: epath.Path, tower: Arrays, clip: Clip) -> dict[str, Any]:
+def _lora_settings(path: epath.Path, tower: Arrays, clip: Backbone) -> LoraConfig:
     """The file lacks alpha, but its kernels are CLIP's plus alpha / rank times the product of its factors."""
     base = _base(clip)
     kernels = {name: array for name, array in tower.items() if ".lora." not in name}
@@ -176,26 +182,26 @@ def _lora_settings(path: epath.Path, tower: Arrays, clip: Clip) -> dict[str, Any
     length = sum(np.sum(product * product, dtype=float) for product in products.values())
     alpha = float(f"{rank * along / length:.5g}") if length else float(rank)
     _check_tower(path, kernels | {n: kernels[n] - alpha / rank * p for n, p in products.items()}, base, clip)
-    return {"rank": rank, "alpha": alpha, "dropout": _LORA_DROPOUT}
+    return LoraConfig(rank, alpha, _LORA_DROPOUT)
 
 
-def _base(clip: Clip) -> Arrays:
+def _base(clip: Backbone) -> Arrays:
     """From the file, since the loaded tower may have been narrowed to 16 bits."""
-    return {name: array.astype(np.float32, copy=False) for name, array in clip.read("image").items()}
+    return {name: array.astype(np.float32, copy=False) for name, array in clip.image_arrays().items()}
 
 
-def _check_shapes(path: epath.Path, tower: Mapping[str, Any], base: Mapping[str, Any], clip: Clip) -> None:
+def _check_shapes(path: epath.Path, tower: Mapping[str, Any], base: Mapping[str, Any], clip: Backbone) -> None:
     if {name: array.shape for name, array in tower.items()} != {name: array.shape for name, array in base.items()}:
         raise _another_clip(path, clip)
 
 
-def _check_tower(path: epath.Path, tower: Mapping[str, Any], base: Mapping[str, Any], clip: Clip) -> None:
+def _check_tower(path: epath.Path, tower: Mapping[str, Any], base: Mapping[str, Any], clip: Backbone) -> None:
     _check_shapes(path, tower, base, clip)
     if not all(np.linalg.norm(tower[n] - base[n]) <= _SAME_TOWER * np.linalg.norm(base[n]) for n in base):
         raise _another_clip(path, clip)
 
 
-def _another_clip(path: epath.Path, clip: Clip) -> UserError:
+def _another_clip(path: epath.Path, clip: Backbone) -> UserError:
     return UserError(
         f"{path} was made with another CLIP than {clip.files.source}. Set clip to the one it was made with: "
         f"the authors used {DEFAULT_CLIP} and {_LARGE_CLIP}."

@@ -18,7 +18,7 @@ from imaginefsl_jax.methods.classifier import Classifier, Features
 from imaginefsl_jax.methods.instant_solver import Examples, gaps, solve
 from imaginefsl_jax.methods.scoring import encode_images
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.models.clip import Clip
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.models.pooling import moments
 from imaginefsl_jax.weights import Buffer
 
@@ -37,7 +37,7 @@ class Instant(Classifier):
 
     kind = "instant"
 
-    def __init__(self, clip: Clip, classes: int, rngs: nnx.Rngs, *, blocks: list[int]) -> None:
+    def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs, *, blocks: list[int]) -> None:
         super().__init__(clip, classes, rngs)
         self.blocks = tuple(blocks)
         self.part_sizes = (clip.config.width,) * 4 * len(blocks) + (clip.config.output,) * 4

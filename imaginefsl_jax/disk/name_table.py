@@ -27,6 +27,7 @@ def _unflatten_patch(kernel: np.ndarray) -> np.ndarray:
 SAME = Rearrangement(lambda x: x, lambda x: x)
 TRANSPOSED = Rearrangement(lambda x: x.T, lambda x: x.T)
 ONE_ROW = Rearrangement(lambda x: x[0], lambda x: x[None])
+ONE_TOKEN = Rearrangement(lambda x: x[0, 0], lambda x: x[None, None])
 PATCH_CONVOLUTION = Rearrangement(lambda x: x.transpose(2, 3, 1, 0).reshape(-1, len(x)), _unflatten_patch)
 
 
@@ -73,6 +74,11 @@ def to_ours(rules: Sequence[Rule], tensors: Mapping[str, Any], exempt: Sequence[
     return converted
 
 
+def names_of(rules: Sequence[Rule]) -> re.Pattern[str]:
+    """A pattern for the foreign names that the rules read."""
+    return re.compile("|".join(_pattern(part) for rule in rules for part in rule.parts))
+
+
 def to_theirs(rules: Sequence[Rule], values: Mapping[str, Any], exempt: Sequence[str] = ()) -> Arrays:
     converted, used = {}, set()
     for rule, numbers in _matches(rules, values, lambda rule: rule.ours):
@@ -90,8 +96,12 @@ def _matches(
     rules: Sequence[Rule], names: Iterable[str], side: Callable[[Rule], str]
 ) -> Iterable[tuple[Rule, tuple[str, ...]]]:
     for rule in rules:
-        pattern = re.compile(r"(\d+)".join(map(re.escape, side(rule).split("#"))))
+        pattern = re.compile(_pattern(side(rule)))
         yield from ((rule, match.groups()) for name in names if (match := pattern.fullmatch(name)))
+
+
+def _pattern(name: str) -> str:
+    return r"(\d+)".join(map(re.escape, name.split("#")))
 
 
 def _with_numbers(name: str, numbers: Sequence[str]) -> str:

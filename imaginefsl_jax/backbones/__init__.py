@@ -1,0 +1,1 @@
+"""Pretrained towers. Only `families/` knows which kind of model a checkpoint holds."""
