@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from imaginefsl_jax.class_matching import name_key
 from imaginefsl_jax.disk.resources import asset
-from imaginefsl_jax.errors import check_choice
 
 DEFAULT_TEMPLATE = "a photo of a {}."
 
@@ -65,11 +64,18 @@ def by_classes(classes: Sequence[str]) -> KnownSet | None:
     return None
 
 
-def class_names(alias: str) -> list[str]:
-    """The built-in class names of a known set."""
-    name = known.name if (known := by_alias(alias)) else alias
-    check_choice("data set", name, KNOWN_SETS)
-    return list(KNOWN_SETS[name].classes().values())
+def is_benchmark(known: KnownSet, classes: Sequence[str], *, named: bool) -> bool:
+    """Whether a set with these classes is `known` itself, and not a user's own pictures of some of its classes.
+
+    `named` says that its folder has the benchmark's name, and then half of the classes are enough.
+    """
+    keys, count = set(map(name_key, classes)), len(known.classes())
+    if known.name == "imagenet" or known.test_only:  # Nobody's own folders have these ids, and some sets use a fifth.
+        return keys <= known.classes().keys() and (named or len(keys) >= 0.9 * count)
+    if named and len(keys) == count and all(key.isdecimal() for key in keys):
+        return True
+    shared = len(keys & names_by_key(known.name).keys())
+    return shared >= 0.9 * len(keys) and shared >= (0.5 if named else 0.9) * count
 
 
 @functools.cache

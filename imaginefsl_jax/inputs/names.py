@@ -127,8 +127,9 @@ def _match_list(listed: Sequence[str], classes: Sequence[str]) -> dict[str, str]
     for first in (0, 1):
         if set(keys) == {str(first + offset) for offset in range(len(listed))}:
             return {label: listed[int(key) - first] for label, key in zip(classes, keys, strict=True)}
-    spelled = dict(zip(map(name_key, listed), readable_names(listed), strict=True))
-    return {label: spelled[key] for label, key in zip(classes, keys, strict=True) if key in spelled}
+    distinct = list(dict.fromkeys(listed))
+    names, rows = readable_names(distinct), match_classes(classes, classes, distinct, distinct).tolist()
+    return {label: names[row] for label, row in zip(classes, rows, strict=True) if row != UNLABELLED}
 
 
 def _without_numbering(labels: list[str]) -> list[str]:

@@ -3,12 +3,18 @@
 Local paths are plain strings handled by `os`: a path object per file would dominate the time to list a million.
 """
 
+import contextlib
+import contextvars
 import difflib
 import os
 import posixpath
+from collections.abc import Iterator
 from typing import Any
 
 from imaginefsl_jax.errors import UserError
+
+_Entries = tuple[list[str], list[str]]
+_listings: contextvars.ContextVar[dict[str, _Entries]] = contextvars.ContextVar("listings")
 
 
 def is_remote(path: str) -> bool:
@@ -40,20 +46,35 @@ def is_folder(path: str) -> bool:
     return _remote(path).is_dir() if is_remote(path) else os.path.isdir(path)
 
 
-def entries(folder: str) -> tuple[list[str], list[str]]:
+def entries(folder: str) -> _Entries:
     """The names of the folders and of the files in `folder`, following links."""
     folders: list[str] = []
     files: list[str] = []
     try:
         if is_remote(folder):
-            _, folders, files = next(iter(_remote(folder).walk()), (None, [], []))
-        else:
-            with os.scandir(folder) as found:
-                for entry in found:
-                    (folders if entry.is_dir() else files).append(entry.name)
+            return _remote_entries(folder)
+        with os.scandir(folder) as found:
+            for entry in found:
+                (folders if entry.is_dir() else files).append(entry.name)
     except OSError as error:
-        raise UserError(f"Cannot list {folder}: {error.strerror or error}. Check the path and permissions.") from error
+        raise UserError(
+            f"Cannot list {error.filename or folder}: {error.strerror or error}. Check the path and permissions."
+        ) from error
     return folders, files
+
+
+@contextlib.contextmanager
+def listing_once() -> Iterator[None]:
+    """Within this block each folder of a bucket is listed once, however often it is asked for."""
+    token = _listings.set({})
+    try:
+        yield
+    finally:
+        _listings.reset(token)
+
+
+def is_broken_link(path: str) -> bool:
+    return os.path.islink(path) and not os.path.exists(path)
 
 
 def same_place(first: str, second: str) -> bool:
@@ -67,6 +88,16 @@ def nearest_hint(path: str) -> str:
         for close in difflib.get_close_matches(name, os.listdir(parent or "."), n=1):
             return f" Did you mean {join(parent, close)}?"
     return " Check the path." if is_remote(path) or os.path.isabs(path) else f" It was looked for in {os.getcwd()}."
+
+
+def _remote_entries(folder: str) -> _Entries:
+    listings = _listings.get({})
+    if folder not in listings:
+        _, *listed = next(iter(_remote(folder).walk()), (None, [], []))
+        # With TensorFlow installed, etils passes on its listing: "train/" for a folder, and "" for its marker.
+        folders, files = ([bare for name in names if (bare := name.rstrip("/"))] for names in listed)
+        listings[folder] = folders, files
+    return listings[folder]
 
 
 def _remote(path: str) -> Any:

@@ -102,7 +102,7 @@ def test_a_base_set_of_views_with_one_missing(write_pictures, said):
     assert (len(images), images.num_views, images.classes) == (2, 3, ("cat", "dog"))
     assert [images.source.views(record) for record in images.records] == [3, 2]
     assert images.source.name(0, 2).endswith("view10/cat/0.jpg")
-    assert "1 of 2 captions" in said[0]
+    assert "contact_sheet.png" in said[0] and "1 of 2 captions" in said[1]
     separate = separate_views(images)
     assert separate.labels.tolist() == [0, 0, 0, 1, 1]
     assert separate.image(4).tobytes() == images.image(1, 1).tobytes()

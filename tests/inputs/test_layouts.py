@@ -48,7 +48,7 @@ def test_coop_split_files(write_pictures, images, split, template):
     data = open_dataset(root)
     assert (data.train.names, data.templates) == (("zebra finch", "ant"), (template,))
     assert [part.labels.tolist() for part in (data.train, data.val, data.test)] == [[1, 0], [0], [1]]
-    assert data.test.ids == ["x/3.jpg"]
+    assert (data.test.ids, data.layout, data.benchmark) == (["x/3.jpg"], "a split file", split != "Mine")
     check_pictures(data.test)
 
 
@@ -84,7 +84,7 @@ def test_imagenet_tests_on_its_validation_folder(write_pictures):
     (root / "imagenet/classnames.txt").write_text(f"{TENCH} tench, Tinca tinca\n{GOLDFISH} goldfish\n{SHARK} shark\n")
     data = open_dataset(root / "imagenet")
     assert (data.name, data.val, data.test.ids[0]) == ("imagenet", None, f"val/{TENCH}/1.JPEG")
-    assert data.train.names == ("tench, Tinca tinca", "goldfish")
+    assert (data.train.names, data.benchmark) == (("tench, Tinca tinca", "goldfish"), True)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +110,22 @@ def test_a_benchmark_is_known_by_its_class_folders(write_pictures):
     root = write_pictures(*(f"{label}/1.jpg" for label in table))
     assert open_dataset(root).templates == ("a centered satellite photo of {}.",)
     assert open_images(root).with_classes(list(table.values())).labels.tolist() == list(range(10))
+
+
+@pytest.mark.parametrize(
+    "folder, count, benchmark",
+    [
+        ("mine", 12, False),
+        ("mine", 37, True),
+        ("oxford_pets", 10, False),
+        ("oxford_pets", 30, True),
+        ("dtd", 37, False),
+    ],
+)
+def test_a_users_folder_that_resembles_a_benchmark_is_not_one(write_pictures, folder, count, benchmark):
+    breeds = list(KNOWN_SETS["oxford_pets"].classes())[:count]
+    root = write_pictures(*(f"{folder}/{label}/1.jpg" for label in breeds))
+    assert open_dataset(root / folder).benchmark is benchmark
 
 
 def test_tfds(tmp_path, monkeypatch, offline):
@@ -144,7 +160,8 @@ def test_tfds(tmp_path, monkeypatch, offline):
         open_dataset("tfds:absent")
 
 
-def test_a_bucket(write_pictures, monkeypatch, offline):
+@pytest.mark.parametrize("tensorflow", [False, True])
+def test_a_bucket(write_pictures, monkeypatch, offline, tensorflow):
     from etils.epath import backend, gpath
     from fsspec.implementations.memory import MemoryFileSystem
 
@@ -154,6 +171,10 @@ def test_a_bucket(write_pictures, monkeypatch, offline):
         @classmethod
         def _strip_protocol(cls, path):
             return super()._strip_protocol(str(path).removeprefix("gs://"))
+
+        def walk(self, *args, **kwargs):
+            for top, folders, files in super().walk(*args, **kwargs):
+                yield top, [name + "/" * tensorflow for name in folders], files + [""] * tensorflow
 
     root, bucket = write_pictures("train/cat/a.png", "train/dog/b.png", "test/dog/c.png"), Bucket()
     bucket.store, bucket.pseudo_dirs = {}, [""]
@@ -165,3 +186,6 @@ def test_a_bucket(write_pictures, monkeypatch, offline):
     assert (remote.train.ids, remote.test.labels.tolist()) == (local.train.ids, [1])
     np.testing.assert_array_equal(remote.test.image(0), local.test.image(0))
     assert find_images("gs://bucket/set/test").ids == ["gs://bucket/set/test/dog/c.png"]
+    assert (remote.layout, remote.train.classes) == ("split folders", ("cat", "dog"))
+    bucket.pipe("gs://bucket/set/train/labels.csv", b"id,label\na,kitten\nb,puppy")
+    assert open_dataset("gs://bucket/set/train/labels.csv").train.ids == ["cat/a.png", "dog/b.png"]

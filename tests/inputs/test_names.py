@@ -1,8 +1,12 @@
 import pytest
 
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.inputs.known_sets import by_classes, class_names
+from imaginefsl_jax.inputs.known_sets import by_alias, by_classes
 from imaginefsl_jax.inputs.names import read_names, readable_names
+
+
+def class_names(alias):
+    return list(by_alias(alias).classes().values())
 
 
 @pytest.mark.parametrize(

@@ -52,3 +52,36 @@ def test_what_we_write_reads_back(tmp_path):
     with open(tmp_path / "x", "w", newline="", encoding="utf-8") as stream:
         csv_writer(stream).writerows([["path", "label"], ["-é.jpg", "=1+1"], ["b.jpg", "x;y"]])
     assert [row.cells for row in read_table(tmp_path / "x")][1:] == [["-é.jpg", "=1+1"], ["b.jpg", "x;y"]]
+
+
+@pytest.mark.parametrize(
+    "encoding, names",
+    [
+        ("shift_jis", ["ねこ", "貨物船", "トラック"]),
+        ("gbk", ["猫", "货船", "卡车"]),
+        ("cp1251", ["кошка", "корабль", "грузовик"]),
+        ("cp1252", ["Käfer", "Möwe", "men’s"]),
+    ],
+)
+def test_code_pages_are_read_and_named(tmp_path, said, encoding, names):
+    rows = [["path", "label"], *([f"images/{n}.jpg", names[n % 3]] for n in range(18))]
+    (tmp_path / "x").write_bytes("\r\n".join(map(",".join, rows)).encode(encoding))
+    assert [row.cells for row in read_table(tmp_path / "x")] == rows
+    assert "save it as UTF-8" in said[0]
+
+
+def test_an_accent_far_down_a_long_file(tmp_path):
+    (tmp_path / "x").write_bytes(("cat\n" * 100_000 + "crème").encode())
+    assert read_lines(tmp_path / "x")[-1] == "crème"
+
+
+@pytest.mark.parametrize("rest", ['"cat', '"cat\n', '"cat\nc,dog', '"cat\nc,"dog"\nd,cat', '"cat\nc,dog"\nd,cat'])
+def test_an_unclosed_quote_is_named_with_its_line(tmp_path, rest):
+    (tmp_path / "x").write_text(f"path,label\na,dog\nb,{rest}")
+    with pytest.raises(UserError, match="line 3 has a quote"):
+        read_table(tmp_path / "x")
+
+
+def test_quotes_that_are_closed_or_mean_inches(tmp_path):
+    (tmp_path / "x").write_text('a,"two\nlines"\nb,12" pan\nc,"cat" ')
+    assert read_table(tmp_path / "x") == [(1, ["a", "two\nlines"]), (3, ["b", '12" pan']), (4, ["c", "cat"])]

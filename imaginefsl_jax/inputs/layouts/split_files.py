@@ -8,10 +8,10 @@ from typing import Any
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import listing, storage
-from imaginefsl_jax.inputs.folders import split_named
 from imaginefsl_jax.inputs.known_sets import KnownSet, by_alias
 from imaginefsl_jax.inputs.labelling import check_class_count
-from imaginefsl_jax.inputs.locating import locate
+from imaginefsl_jax.inputs.layouts.locating import Locator
+from imaginefsl_jax.inputs.layouts.split_names import split_named
 from imaginefsl_jax.inputs.sources import FileSource
 from imaginefsl_jax.inputs.text_files import read_json, read_lines
 
@@ -82,5 +82,5 @@ def _image_root(folder: str, sample: str, known: KnownSet | None) -> str:
 
 def _listed_set(root: str, rows: Sequence[tuple[str, str]], classes: Sequence[str], where: str) -> ImageSet:
     positions = {name: position for position, name in enumerate(classes)}
-    paths = locate(root, [picture for picture, _ in rows], where)
+    paths = Locator(root).locate([picture for picture, _ in rows], where)
     return ImageSet.from_source(FileSource(root, paths), [positions[name] for _, name in rows], classes, ids=paths)

@@ -13,8 +13,8 @@ from imaginefsl_jax.disk import resources
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import storage
-from imaginefsl_jax.inputs.folders import split_named
 from imaginefsl_jax.inputs.known_sets import KnownSet, by_alias
+from imaginefsl_jax.inputs.layouts.split_names import split_named
 from imaginefsl_jax.inputs.sources import EncodedSource
 
 logger = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ def _prepared(tfds: Any, name: str) -> Any:
     """A builder that only reads files. `tfds.builder` would ask Google's servers about a set that is not there."""
     from tensorflow_datasets.core import read_only_builder, registered
 
-    remedy = f"Prepare it once with: tfds build {name} --file_format=array_record"
+    remedy = f"Prepare it once, where TensorFlow is installed, with: tfds build {name} --file_format=array_record"
     try:
         if storage.exists(storage.join(name, INFO)):
             builder = tfds.builder_from_directory(name)
