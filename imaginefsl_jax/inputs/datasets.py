@@ -101,7 +101,7 @@ def _describe(root: str, kind: str, splits: Mapping[str, ImageSet]) -> None:
     classes = next(iter(splits.values())).classes
     lines = [f"Read {root} as {kind}: {len(classes) or 'no'} class{'es' * (len(classes) != 1)}."]
     for split, images in splits.items():
-        counts = [f"{label} {count:,}" for label, count in zip(images.classes, images.counts(), strict=True)]
+        counts = [f"{label}: {count:,}" for label, count in zip(images.classes, images.counts(), strict=True)]
         views = f" in {images.num_views} views" * (images.num_views > 1)
         lines.append(f"  {split}: {listing.counted(len(images))}{views}" + f" ({abridged(counts, 10)})" * bool(counts))
     logger.info("%s", "\n".join(lines))

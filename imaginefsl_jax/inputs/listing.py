@@ -118,6 +118,7 @@ def has_pictures(folder: str) -> bool:
     return any(_walk(folder, "", Survey(folder)))
 
 
+@storage.remembered
 def filled_folders(folder: str) -> list[str]:
     """The subfolders that hold a user's pictures at any depth, in order."""
     return [name for name in sorted(children(folder)[0]) if _is_filled(folder, name)]

@@ -72,7 +72,7 @@ def read_names(path: str | os.PathLike, classes: Sequence[str]) -> dict[str, str
             f"{path} names none of the classes ({abridged(classes)}). "
             f"Put a class and its name on each line, as in: {classes[0]},barn owl"
         )
-    if unnamed := [label for label in classes if label not in names]:
+    if unnamed := [label for label in classes if not names.get(label)]:
         logger.warning("%s gives no name for: %s.", path, abridged(unnamed))
     return {label: _spaced(name) for label, name in names.items()}
 

@@ -6,15 +6,17 @@ Local paths are plain strings handled by `os`: a path object per file would domi
 import contextlib
 import contextvars
 import difflib
+import functools
 import os
 import posixpath
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from imaginefsl_jax.errors import UserError
 
 _Entries = tuple[list[str], list[str]]
-_listings: contextvars.ContextVar[dict[str, _Entries]] = contextvars.ContextVar("listings")
+_T = TypeVar("_T")
+_listings: contextvars.ContextVar[dict[tuple[Callable, str], Any]] = contextvars.ContextVar("listings")
 
 
 def is_remote(path: str) -> bool:
@@ -65,12 +67,25 @@ def entries(folder: str) -> _Entries:
 
 @contextlib.contextmanager
 def listing_once() -> Iterator[None]:
-    """Within this block each folder of a bucket is listed once, however often it is asked for."""
+    """Within this block, a `remembered` function looks at each folder once."""
     token = _listings.set({})
     try:
         yield
     finally:
         _listings.reset(token)
+
+
+def remembered(look: Callable[[str], _T]) -> Callable[[str], _T]:
+    """Recognising a layout asks about one folder many times, which on a bucket would be a request each."""
+
+    @functools.wraps(look)
+    def remembering(folder: str) -> _T:
+        listings = _listings.get({})
+        if (look, folder) not in listings:
+            listings[look, folder] = look(folder)
+        return listings[look, folder]
+
+    return remembering
 
 
 def is_broken_link(path: str) -> bool:
@@ -90,14 +105,12 @@ def nearest_hint(path: str) -> str:
     return " Check the path." if is_remote(path) or os.path.isabs(path) else f" It was looked for in {os.getcwd()}."
 
 
+@remembered
 def _remote_entries(folder: str) -> _Entries:
-    listings = _listings.get({})
-    if folder not in listings:
-        _, *listed = next(iter(_remote(folder).walk()), (None, [], []))
-        # With TensorFlow installed, etils passes on its listing: "train/" for a folder, and "" for its marker.
-        folders, files = ([bare for name in names if (bare := name.rstrip("/"))] for names in listed)
-        listings[folder] = folders, files
-    return listings[folder]
+    listed: Sequence[list[str]] = next(iter(_remote(folder).walk()), (None, [], []))[1:]
+    # With TensorFlow installed, etils passes on its listing: "train/" for a folder, and "" for its marker.
+    folders, files = ([bare for name in names if (bare := name.rstrip("/"))] for names in listed)
+    return folders, files
 
 
 def _remote(path: str) -> Any:

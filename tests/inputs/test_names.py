@@ -95,3 +95,14 @@ def test_a_few_shared_names_do_not_make_a_benchmark():
     assert by_classes(class_names("oxford_pets")[:12]).name == "oxford_pets"
     assert by_classes(class_names("oxford_pets")[:3]) is None
     assert by_classes([*class_names("dtd")[:10], "cat", "dog"]) is None
+
+
+def test_a_names_file_without_names_says_so(tmp_path, said):
+    (tmp_path / "n.csv").write_text("class,name\nclass_a,\nclass_b,")
+    assert not any(read_names(tmp_path / "n.csv", ["class_a", "class_b"]).values())
+    assert "no name for: class_a, class_b" in said[0]
+
+
+def test_a_list_keeps_close_names_apart(tmp_path):
+    (tmp_path / "n.txt").write_text("Grade A-\nGrade A")
+    assert read_names(tmp_path / "n.txt", ["grade A", "grade A-"]) == {"grade A": "Grade A", "grade A-": "Grade A-"}

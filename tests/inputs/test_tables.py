@@ -109,6 +109,8 @@ def test_a_column_of_splits_under_any_heading(root, heading, train, test):
         ("path,labels\na.png,cat\né.png,dog\nc.png,cat dog", "line 4 .* several labels"),
         ("path,tags\na.png,clear road\né.png,haze road\nc.png,clear water", "line 2 .* several labels"),
         ("path,label\na.png,\"['cat', 'dog']\"", "line 2 .* several labels"),
+        ("image,cat,dog\na,1,0\nc,x,0\né,0,1", "line 3: cat must be 0 or 1, not 'x'"),
+        ("image,dx,male,female\na,nv,1,0\nc,nv,0,1\né,mel,0,1\nd,mel,0,1", "which column"),
         ("path,label,label\na.png,cat,dog\nc.png,dog,cat", "which column"),
         ("filename,class,xmin\na.png,cat,1\na.png,dog,5", "boxes, not classes"),
         ("path,species,breed\na.png,cat,manx\nc.png,cat,rex", "columns are: path, species, breed.*data.label_column"),
@@ -185,6 +187,11 @@ def test_following_the_advice_on_a_list_of_annotations(write_pictures, said):
     assert labels(read(root, "path,label\nv.jpg,dog", "val/labels.csv").val) == ["dog"]
 
 
+def test_ids_that_a_spreadsheet_took_for_numbers(write_pictures):
+    train = read(write_pictures("007.png", "010.png"), "id,label\n7,cat\n10.0,dog").train
+    assert (train.ids, labels(train)) == (["007.png", "010.png"], ["cat", "dog"])
+
+
 def test_what_a_table_leaves_out_is_said(root, said):
     (root / "test.csv").write_text("image_id\nc")
     (root / "sample_submission.csv").write_text("image_id,cat,dog\nc,1,0")
@@ -210,3 +217,11 @@ def test_a_table_that_is_not_text_is_named(root, name, kind):
     for source in (root, root / name):
         with pytest.raises(UserError, match=f"{name} is an? {kind}.*Save it as CSV"):
             open_dataset(source)
+
+
+def test_a_table_for_one_split_beside_class_folders(write_pictures, said):
+    root = write_pictures("train/cat/a.png", "train/dog/b.png", *(f"test/{n}.png" for n in range(4)))
+    assert read(root, "file,label\n0.png,cat\n1.png,dog\n2.png,cat\n3.png,dog", "test.csv").test is None
+    assert "test.csv is not read" in said[1]
+    (root / "test.csv").rename(root / "test/test.csv")
+    assert labels(open_dataset(root).test) == ["cat", "dog", "cat", "dog"]

@@ -70,6 +70,7 @@ def test_trees_that_are_read(tree, said, folders, expected, warning):
         ("train/cat train/dog train/test/cat val/cat", "test holds cat"),
         ("part_1 part_2", "part_1, part_2, named like parts"),
         ("fold1/cat fold1/dog fold2/cat fold2/dog", "same subfolders"),
+        ("PetsPart1 PetsPart2", "named like parts"),
         ("images thumbnails", "named like parts"),
         ("graz/cat graz/dog linz/cat linz/dog", r"same subfolders \(cat, dog\)"),
         ("cat dog backup/cat backup/dog", "backup holds cat, dog"),
@@ -91,6 +92,12 @@ def test_pretraining_takes_unclear_folders_without_labels(tree, said):
     assert "without labels" in said[0]
 
 
+def test_masks_beside_the_classes(write_pictures):
+    with pytest.raises(UserError, match="masks of the other pictures"):
+        open_dataset(write_pictures("cat/a.jpg", "dog/b.jpg", "masks/a.png", "masks/b.png"))
+    assert open_dataset(write_pictures("masks/venetian.png")).train.classes == ("cat", "dog", "masks")
+
+
 def test_masks_that_are_named_after_their_pictures(write_pictures, said):
     kept = ["cat/a.png", "dog/b.png", "dog/gas_mask.png", "dog/dog/c.png"]
     root = write_pictures(*kept, "cat/a_mask.png", "cat/a_mask_1.png", "dog/dog GT/c.png")
@@ -101,6 +108,7 @@ def test_masks_that_are_named_after_their_pictures(write_pictures, said):
     "file, text",
     [
         ("train/labels/0.txt", "1 0.5 0.5 0.8 0.8"),
+        ("train/_annotations.csv", "filename,class,xmin\n0.png,cat,3"),
         ("train/_annotations.coco.json", "{}"),
         ("train/images/0.xml", "<annotation><object><bndbox/></object><bndbox></bndbox></annotation>"),
     ],
@@ -188,7 +196,7 @@ def test_what_was_read_is_said_once(tree, caplog):
         open_dataset(root)
     assert caplog.messages == [
         f"Read {root} as split folders: 2 classes.\n"
-        "  train: 3 pictures (cat 2, dog 1)\n  test: 1 picture (cat 0, dog 1)"
+        "  train: 3 pictures (cat: 2, dog: 1)\n  test: 1 picture (cat: 0, dog: 1)"
     ]
 
 

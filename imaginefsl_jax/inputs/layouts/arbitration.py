@@ -1,7 +1,6 @@
 """Decides whether the folders or a table give the labels, where a data root has both."""
 
 import posixpath
-import re
 from collections.abc import Callable, Sequence
 
 from imaginefsl_jax.class_matching import name_key
@@ -12,7 +11,6 @@ from imaginefsl_jax.inputs.layouts.columns import Table
 from imaginefsl_jax.inputs.layouts.doubts import UnclearFolders
 from imaginefsl_jax.inputs.layouts.found import Layout
 from imaginefsl_jax.inputs.layouts.locating import Locator
-from imaginefsl_jax.inputs.layouts.split_names import split_meant
 
 
 def folders_or_table(
@@ -40,7 +38,8 @@ def folders_or_table(
 def _listing_tables(levels: Sequence[str], strict: bool) -> tuple[list[Table], Locator] | None:
     """The outermost tables with a column of pictures. Unless `strict`, a file that cannot be read is not one."""
     for folder in levels:
-        locator, found = Locator(folder), []
+        locator = Locator(folder)
+        found: list[Table] = []
         for file in tables.tables_in(folder):
             try:
                 found += filter(None, [columns.open_table(file, locator)])
@@ -74,6 +73,8 @@ def _check_agreement(table: Table, locator: Locator, layout: Layout) -> list[str
             rows.append(row)
             folders.append(label)
     if 2 * len(rows) < len(table.rows) or not rows:
+        if _lists_pictures(table, locator) and any(map(columns.could_be_labels, map(table.column, table.others()))):
+            return [f"{table.file} is not read. If it labels a split, move it into that split's folder."]
         return []
     table = Table(table.file, table.headings, rows, table.path)
     try:
@@ -86,7 +87,9 @@ def _check_agreement(table: Table, locator: Locator, layout: Layout) -> list[str
         same = sum(name_key(cell) == name_key(folder) for cell, folder in zip(column, folders, strict=True))
         if 2 * same > len(rows) or (columns.same_grouping(column, folders) and (column == labels or not labels)):
             return [unread]
-    if table.has_label_heading() or any(map(_could_be_labels, cells)):
+    if (table.has_label_heading() and labels and len(set(labels)) < len(rows)) or any(
+        map(columns.could_be_labels, cells)
+    ):
         raise UserError(
             f"{table.file} sorts the pictures in another way than the folders {abridged(sorted(set(folders)), 4)} do. "
             f"Its columns are: {abridged([heading or '(no heading)' for heading in table.headings], 30)}. "
@@ -94,10 +97,3 @@ def _check_agreement(table: Table, locator: Locator, layout: Layout) -> list[str
             "If the folders are the classes, move the table elsewhere."
         )
     return [unread]
-
-
-def _could_be_labels(cells: Sequence[str]) -> bool:
-    """A few words or small numbers that come again and again, unlike sizes, dates, captions and splits."""
-    values = set(cells) - {""}
-    measured = all(re.fullmatch(r"[\W\d]{3,}", value) for value in values)
-    return 1 < len(values) <= len(cells) / 2 and not measured and not all(map(split_meant, values))

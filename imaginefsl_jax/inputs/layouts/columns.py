@@ -1,6 +1,7 @@
 """Tells which columns of a table hold the paths, the labels and the splits."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 from imaginefsl_jax.class_matching import name_key
@@ -85,9 +86,9 @@ def labels_of(table: Table, label_column: str) -> list[str] | None:
     if usual := [n for n in table.headed(_LABEL) if n not in splits]:
         twins = table.headed([name_key(table.headings[usual[0]])])
         return table.column(usual[0]) if all(table.column(n) == table.column(usual[0]) for n in twins) else None
-    flags = [n for n in others if table.headings[n] and all(cell.lower() in _TRUTH for cell in table.column(n))]
+    flags = [n for n in others if table.headings[n] and _holds_flags(table.column(n))]
     lesser = [n for n in table.headed(_LABEL_TOO) if n in others]
-    if len(flags) > 1 and set(lesser) <= set(flags) and (labels := _one_hot(table, flags, alone=flags == others)):
+    if len(flags) > 1 and set(lesser) <= set(flags) and (labels := _one_hot(table, flags, others)):
         return labels
     if lesser:
         columns = [table.column(n) for n in lesser]
@@ -131,6 +132,13 @@ def no_labels(table: Table, label_column: str) -> UserError:
         + "Boxes are not classes: each picture needs one label. " * table.has_boxes()
         + "Name the column with --config.data.label_column=NAME."
     )
+
+
+def could_be_labels(cells: Sequence[str]) -> bool:
+    """A few words or small numbers that come again and again, unlike sizes, dates, captions and splits."""
+    values = set(cells) - {""}
+    measured = all(re.fullmatch(r"[\W\d]{3,}", value) for value in values)
+    return 1 < len(values) <= len(cells) / 2 and not measured and not all(map(split_meant, values))
 
 
 def same_grouping(one: Sequence[str], other: Sequence[str]) -> bool:
@@ -181,11 +189,23 @@ def _split_columns(table: Table) -> list[int]:
     return found
 
 
-def _one_hot(table: Table, columns: Sequence[int], alone: bool) -> list[str] | None:
+def _holds_flags(cells: Sequence[str]) -> bool:
+    """Whether most cells are 0 or 1, so that a mistyped one is reported and does not cost a class."""
+    written = [cell.lower() in _TRUTH for cell in cells if cell]
+    return 3 * sum(written) >= 2 * len(written)
+
+
+def _one_hot(table: Table, flags: Sequence[int], columns: Sequence[int]) -> list[str] | None:
     """Columns of 0 and 1 with a class at the head of each. Beside other columns they may be mere attributes."""
-    marked = [[table.headings[n] for n in columns if _TRUTH[row.cells[n].lower()]] for row in table.rows]
-    if not alone and 0.9 * len(marked) > sum(len(names) == 1 for names in marked):
+    marked = [[table.headings[n] for n in flags if _TRUTH.get(row.cells[n].lower())] for row in table.rows]
+    rest = [table.column(n) for n in columns if n not in flags]
+    if rest and (0.9 * len(marked) > sum(len(names) == 1 for names in marked) or any(map(could_be_labels, rest))):
         return None
+    for line, cells in table.rows:
+        if odd := [n for n in flags if cells[n].lower() not in _TRUTH]:
+            raise UserError(
+                f"{table.file}, line {line}: {table.headings[odd[0]]} must be 0 or 1, not {cells[odd[0]]!r}."
+            )
     for row, names in zip(table.rows, marked, strict=True):
         if len(names) > 1:
             raise several_labels(table, row.line, names)

@@ -1,6 +1,7 @@
 """What speaks against taking folders as classes."""
 
 import collections
+import posixpath
 import re
 from collections.abc import Sequence
 
@@ -12,7 +13,8 @@ from imaginefsl_jax.inputs.layouts.split_names import split_in, split_meant
 
 REMEDY = "Put the pictures in one folder for each class, or list them in a CSV with the headings path,label."
 _PART = re.compile(
-    r"((?:.*[-_ ])?(?:part|batch|fold|split|shard|chunk|archive|images?|imgs?|data|dataset))[-_ (]*\d+\)?(?:.?of.?\d+)?"
+    r"((?:.*[-_ ])?(?:fold|split|archive|images?|imgs?|data|dataset)|.*(?:part|batch|shard|chunk))"
+    r"[-_ (]*\d+\)?(?:.?of.?\d+)?"
 )
 # Subfolders that many classes may have, and that nobody takes for classes: dates, counters and kinds of file.
 _NEUTRAL = re.compile(
@@ -52,6 +54,21 @@ def check_class_names(folder: str, names: Sequence[str], *, in_split: bool) -> l
     if plain and len(names) > 1:
         return [f"Reading {abridged(plain)} in {folder} as a class, not as a split."]
     return []
+
+
+def check_masks(folder: str, names: Sequence[str], paths: Sequence[str]) -> None:
+    """`masks` may be a class, but hardly if each of its files has the name of a picture in another folder."""
+    for name in (name for name in names if name.lower() in ("masks", "labels", "gt")):
+        stems: dict[bool, set[str]] = {True: set(), False: set()}
+        for path in paths:
+            stems[path.startswith(f"{name}/")].add(
+                posixpath.splitext(posixpath.basename(path))[0].removesuffix("_mask")
+            )
+        if stems[True] <= stems[False]:
+            raise UnclearFolders(
+                f"{storage.join(folder, name)} seems to hold the masks of the other pictures. "
+                "Move it elsewhere, or rename it if it is a class."
+            )
 
 
 def check_subfolders(folder: str, names: Sequence[str], paths: Sequence[str]) -> None:

@@ -65,6 +65,7 @@ def read_classes(root: str, prefix: str, splits: Collection[str] = ()) -> Layout
         notes += _unread_classes(found, set(folders) - set(names) - skipped)
     if len(names) > 1:
         doubts.check_subfolders(folder, names, paths)
+        doubts.check_masks(folder, names, paths)
     notes += doubts.check_class_names(folder, names, in_split=bool(prefix)) + _lookalikes(folder, names)
     closed = [name for name in files if (match := _CLOSED.fullmatch(name)) and match[1] not in folders]
     if closed and names:

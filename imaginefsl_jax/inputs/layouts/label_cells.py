@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from imaginefsl_jax.inputs.layouts.columns import Table, several_labels
 
-_NO_LABEL = ("", "n/a", "#n/a", "nan", "null")
+_NO_LABEL = ("", "n/a", "#n/a", "nan", "null", "no_label", "unlabeled", "unlabelled")
 
 
 def single_labels(table: Table, cells: Sequence[str]) -> list[str]:

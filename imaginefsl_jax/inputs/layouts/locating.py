@@ -7,6 +7,7 @@ import re
 import urllib.parse
 from collections.abc import Sequence
 
+from imaginefsl_jax.class_matching import name_key
 from imaginefsl_jax.errors import UserError, abridged
 from imaginefsl_jax.inputs import listing, storage
 from imaginefsl_jax.inputs.layouts.segmentation import mask_folders
@@ -76,6 +77,14 @@ class Locator:
         return endings
 
     @functools.cached_property
+    def _numbered(self) -> dict[str, list[str]]:
+        numbered: dict[str, list[str]] = {}
+        for path in self.pictures:
+            if (stem := posixpath.splitext(posixpath.basename(path))[0]).isdecimal():
+                numbered.setdefault(name_key(stem), []).append(path)
+        return numbered
+
+    @functools.cached_property
     def _folder_names(self) -> set[str]:
         return {name for folder in set(map(posixpath.dirname, self.pictures)) for name in _folded(folder).split("/")}
 
@@ -86,6 +95,8 @@ class Locator:
         """The files whose path ends with this one, or whose whole path is the end of this one."""
         if path in self._endings:
             return self._endings[path]
+        if re.fullmatch(r"\d+(\.0+)?", path):  # Spreadsheets turn the id 007 into 7 or 7.0.
+            return self._numbered.get(name_key(path), [])
         for ending in _tails(path)[1:]:
             if found := [real for real in self._endings.get(ending, []) if _folded(real) == ending]:
                 return found

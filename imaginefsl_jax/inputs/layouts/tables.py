@@ -96,6 +96,8 @@ def _read(tables: dict[str, Table], locator: Locator, label_column: str) -> Layo
         _check_rows(table)
         if (cells := columns.labels_of(table, label_column)) is None:
             raise columns.no_labels(table, label_column)
+        if not label_column:
+            _check_boxes(table)
         labels = single_labels(table, cells)
         if blank := [str(row.line) for row, label in zip(table.rows, labels, strict=True) if not label]:
             layout.notes.append(f"Leaving out these lines of {table.file}, which have no label: {abridged(blank)}.")
@@ -108,13 +110,22 @@ def _read(tables: dict[str, Table], locator: Locator, label_column: str) -> Layo
             if earlier != label and spelling_key(earlier) != spelling_key(label):
                 raise UserError(
                     f"{table.file}, line {row.line}: {picture} is both {earlier!r} and {label!r}. "
-                    + "These labels are for boxes, not classes of whole pictures. " * table.has_boxes()
-                    + "A picture cannot have several labels, so keep one row."
+                    "A picture cannot have several labels, so keep one row."
                 )
     for split, found in labelled.items():
         paths = sorted(found, key=listing.portable)
         layout.splits[split] = labelled_set(FileSource(locator.folder, paths), paths, [found[path] for path in paths])
     return layout
+
+
+def _check_boxes(table: Table) -> None:
+    """A classification set may give the one box of each picture. A detection set has a row for each box."""
+    paths = table.column(table.path)
+    if table.has_boxes() and (len(set(paths)) < len(paths) or posixpath.basename(table.file) == "_annotations.csv"):
+        raise UserError(
+            f"{table.file} is for object detection: its labels are boxes, not classes. Crop each box to a picture of "
+            "its own or, if each picture shows one class, name the column in data.label_column."
+        )
 
 
 def _check_rows(table: Table) -> None:

@@ -111,7 +111,7 @@ def _read_splits(trail: Sequence[str], label_column: str) -> Layout:
             if (images := part.splits.get(split) or part.splits.get("train")) and images.classes:
                 layout.splits[split] = images
             else:
-                hints = unread.label_lists(storage.join(root, names[split]))
+                hints = [] if part.kind == tables.KIND else unread.label_lists(storage.join(root, names[split]))
                 note = f"Leaving out the {split} split of {root}, which has no labelled pictures."
                 layout.notes.append(" ".join([note, *hints]))
     return layout
@@ -120,7 +120,7 @@ def _read_splits(trail: Sequence[str], label_column: str) -> Layout:
 def _beside(folder: str, used: Sequence[str]) -> list[str]:
     """What is left out of a folder that holds the splits, or a wrapper."""
     names, files = listing.children(folder)
-    if _is_generated(names, files):
+    if _is_generated(names, files) and own_output.is_workdir(folder, files):
         return []
     folders.check_links(folder, listing.broken_links(folder, files))
     aside = folders.set_aside(folder)
