@@ -4,10 +4,11 @@ import dataclasses
 import difflib
 import hashlib
 import logging
+import os
 import posixpath
 import unicodedata
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +19,28 @@ from imaginefsl_jax.errors import UserError, abridged
 
 logger = logging.getLogger(__name__)
 
-_FINGERPRINT_SAMPLES = 32
+Picture = str | os.PathLike | bytes | Image.Image | np.ndarray
+Pairs = Sequence[tuple[int, int]]  # a record and a view for each picture
+
+_FORMAT_1_SAMPLES = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class ValueRange:
+    """The stored values that become black and white in pictures of more than 8 bits."""
+
+    black: float
+    white: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "black", float(self.black))
+        object.__setattr__(self, "white", float(self.white))
+        if not (-np.inf < self.black < self.white < np.inf or self.black == self.white == 0):
+            raise ValueError(f"Black must be below white, and they are {self.black} and {self.white}.")
+
+
+# No real range is empty. This one asks for the decoding that the models of format 1 were trained on.
+FORMAT_1_RANGE = ValueRange(0.0, 0.0)
 
 
 class Source:
@@ -51,6 +73,27 @@ class Source:
         """A cheap number per record that is equal for equal content, such as a file's size; None if there is none."""
         return None
 
+    def path(self, record: int, view: int) -> str | None:
+        """The picture's own file, if it has one."""
+        return None
+
+    def undecoded(self, record: int, view: int) -> Picture | None:
+        """What `image` decodes, if that can have more than 8 bits."""
+        return None
+
+    def with_value_range(self, value_range: ValueRange | None) -> "Source":
+        """The same pictures, with those of more than 8 bits scaled by this range."""
+        return self
+
+    def content_keys(self, pairs: Pairs) -> list[str | None]:
+        """For each stored picture, a hash that changes whenever its decoded pixels do."""
+        return [None] * len(pairs)
+
+    def identities(self, pairs: Pairs) -> Iterator[bytes]:
+        """Bytes that together change whenever any of these pictures does."""
+        for (record, view), key in zip(pairs, self.content_keys(pairs), strict=True):
+            yield key.encode() if key else content_or_mark(self, record, view)
+
 
 class ArraySource(Source):
     """Pictures held in memory as uint8 [N, V, H, W, 3]."""
@@ -64,6 +107,10 @@ class ArraySource(Source):
 
     def signatures(self, records: np.ndarray) -> np.ndarray:
         return np.array([zlib.crc32(self.pixels[record].tobytes()) for record in records], np.int64)
+
+    def identities(self, pairs: Pairs) -> Iterator[bytes]:
+        yield repr(self.pixels.shape[2:]).encode()
+        yield from (self.pixels[record, view].tobytes() for record, view in pairs)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -126,6 +173,21 @@ class ImageSet:
 
     def image(self, index: int, view: int = 0) -> Image.Image:
         return self.source.image(int(self.records[index]), view)
+
+    def path(self, index: int) -> str | None:
+        """The file of an image's first view; None for a picture in memory, in a pack or in TFDS."""
+        return self.source.path(int(self.records[index]), 0)
+
+    def pairs(self) -> list[tuple[int, int]]:
+        """The record and the view of every picture."""
+        return [(record, view) for record in self.records.tolist() for view in range(self.source.views(record))]
+
+    def content_keys(self) -> list[str | None]:
+        """For each image, a hash that identifies the decoded pixels of its first view.
+
+        It is None for a picture that is in memory or derived from another, and for a file that cannot be opened.
+        """
+        return self.source.content_keys([(record, 0) for record in self.records.tolist()])
 
     def counts(self) -> np.ndarray:
         """The number of images in each class."""
@@ -195,20 +257,34 @@ class ImageSet:
         return kept.with_classes([self.classes[label] for label in chosen], [self.names[label] for label in chosen])
 
     def fingerprint(self) -> str:
-        return self.format_1_fingerprint()
+        """A hash of the ids, labels, names and the contents of every view. It survives moving the folder."""
+        digest = self._hash_of_labels()
+        digest.update(np.array([self.source.views(record) for record in self.records.tolist()], "<i4").tobytes())
+        for identity in self.source.identities(self.pairs()):
+            digest.update(identity)
+        return digest.hexdigest()[:16]
 
     def format_1_fingerprint(self) -> str:
         """What workdirs of format 1 recorded: the ids, labels, names, file sizes and a spread of contents."""
+        digest, source = self._hash_of_labels(), self.source.with_value_range(FORMAT_1_RANGE)
+        if (signatures := source.signatures(self.records)) is not None:
+            digest.update(signatures.astype("<i8").tobytes())
+        for record in self.records[:: max(1, -(-len(self) // _FORMAT_1_SAMPLES))].tolist():
+            digest.update(content_or_mark(source, record, 0))
+        return digest.hexdigest()[:16]
+
+    def _hash_of_labels(self) -> "hashlib._Hash":
         digest = hashlib.sha256(_utf8("\0".join([str(self.num_views), *self.classes, *self.names, *self.ids])))
         digest.update(self.labels.astype("<i4").tobytes())
-        if (signatures := self.source.signatures(self.records)) is not None:
-            digest.update(signatures.astype("<i8").tobytes())
-        for record in self.records[:: max(1, -(-len(self) // _FINGERPRINT_SAMPLES))].tolist():
-            try:
-                digest.update(self.source.content(record, 0))
-            except UserError:  # Whoever uses the picture names it, and decides whether it is fatal.
-                digest.update(b"unreadable")
-        return digest.hexdigest()[:16]
+        return digest
+
+
+def content_or_mark(source: Source, record: int, view: int) -> bytes:
+    """What a fingerprint takes for a picture that has no hash."""
+    try:
+        return source.content(record, view)
+    except UserError:  # Whoever uses the picture names it, and decides whether it is fatal.
+        return b"unreadable"
 
 
 def _utf8(text: str) -> bytes:

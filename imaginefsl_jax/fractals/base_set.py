@@ -1,6 +1,7 @@
 """Fractals as a base set for self-supervised pretraining: the views of an image are renderings of one category."""
 
 import functools
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -10,7 +11,7 @@ from imaginefsl_jax.fractals import planar
 from imaginefsl_jax.fractals.categories import Categories
 from imaginefsl_jax.fractals.drawing import planar_picture
 from imaginefsl_jax.fractals.search import find_categories
-from imaginefsl_jax.image_set import ImageSet, Source
+from imaginefsl_jax.image_set import ImageSet, Pairs, Source
 
 _CACHED_PICTURES = 8192  # At one bit a pixel, 134 MB.
 
@@ -39,6 +40,10 @@ class _Renderings(Source):
 
     def content(self, record: int, view: int) -> bytes:
         return f"{self.categories.select([record]).fingerprint()}/{view}".encode()
+
+    def identities(self, pairs: Pairs) -> Iterator[bytes]:
+        yield self.categories.fingerprint().encode()
+        yield np.array(pairs, "<i8").tobytes()
 
     def _draw(self, record: int, view: int) -> np.ndarray:
         with jax.default_device(self._device):

@@ -2,7 +2,7 @@
 
 import io
 
-from PIL import Image
+from PIL import JpegImagePlugin
 
 from imaginefsl_jax.class_matching import UNLABELLED
 from imaginefsl_jax.image_set import ImageSet
@@ -25,6 +25,6 @@ def caption(images: ImageSet, index: int) -> str:
 
 def _comment(content: bytes) -> str:
     try:
-        return Image.open(io.BytesIO(content), formats=["JPEG"]).info.get("comment", b"").decode(errors="replace")
-    except OSError:  # Another format, or damage that the loader reports.
+        return JpegImagePlugin.JpegImageFile(io.BytesIO(content)).info.get("comment", b"").decode(errors="replace")
+    except (OSError, SyntaxError):  # Another format, or damage that the loader reports.
         return ""

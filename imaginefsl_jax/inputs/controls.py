@@ -1,12 +1,13 @@
 """OFDB's controls: real pictures with their colour, or all but their outlines, taken away."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
 
 from imaginefsl_jax.errors import check_choice
-from imaginefsl_jax.image_set import ImageSet, Source
+from imaginefsl_jax.image_set import ImageSet, Pairs, Picture, Source, ValueRange
 
 CONTROLS = ("colour", "grey", "otsu", "canny")
 # The paper refers to OpenCV for these. `cv2.Canny` has no defaults, so they are those of its tutorial.
@@ -25,6 +26,16 @@ class _Converted(Source):
 
     def views(self, record: int) -> int:
         return self.source.views(record)
+
+    def undecoded(self, record: int, view: int) -> Picture | None:
+        return self.source.undecoded(record, view)
+
+    def with_value_range(self, value_range: ValueRange | None) -> Source:
+        return _Converted(self.source.with_value_range(value_range), self.control)
+
+    def identities(self, pairs: Pairs) -> Iterator[bytes]:
+        yield self.control.encode()
+        yield from self.source.identities(pairs)
 
     def image(self, record: int, view: int) -> Image.Image:
         import cv2

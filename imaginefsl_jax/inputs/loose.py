@@ -1,19 +1,22 @@
-"""Unlabelled pictures to predict on: a file, a folder, a glob, or whatever a Python caller holds."""
+"""Pictures that come without a layout: a file, a folder, a glob, or whatever a Python caller holds."""
 
-import glob
+import logging
 import os
 import posixpath
-from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from imaginefsl_jax.class_matching import UNLABELLED
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.image_set import ImageSet, Source
-from imaginefsl_jax.inputs import listing, storage
-from imaginefsl_jax.inputs.pictures import Picture
+from imaginefsl_jax.inputs import globs, listing, storage
+from imaginefsl_jax.inputs.held_items import item_name, labels_in, pictures_in
+from imaginefsl_jax.inputs.labelling import check_class_count
+from imaginefsl_jax.inputs.names import readable_names
 from imaginefsl_jax.inputs.sources import FileSource, ItemSource
+
+logger = logging.getLogger(__name__)
 
 
 def find_images(pattern: str | os.PathLike) -> ImageSet:
@@ -29,22 +32,34 @@ def find_images(pattern: str | os.PathLike) -> ImageSet:
         paths = _under(pattern) if storage.is_folder(pattern) else [pattern]
     if not paths:
         raise UserError(f"There are no pictures in {pattern}. Check the path; unpack any archive first.")
+    logger.info("Found %s picture%s in %s.", f"{len(paths):,}", "s" * (len(paths) > 1), pattern)
     return _unlabelled(FileSource("", paths), paths)
 
 
-def images_from_items(items: Picture | Iterable[Picture]) -> ImageSet:
-    """One image for each path, PIL image, uint8 array or encoded bytes. A lone path may be a folder or a glob."""
+def images_from_items(items: Any) -> ImageSet:
+    """One image for each path, open file, encoded bytes, PIL image or array. A lone path may be a folder or a glob.
+
+    `items` is one picture, a batch as one array, or a list, a generator, a column or a data set of pictures.
+    """
     if isinstance(items, str | os.PathLike):
         return find_images(items)
-    single = isinstance(items, bytes | Image.Image) or (isinstance(items, np.ndarray) and _is_one_picture(items))
-    pictures: list = [items] if single else list(items)  # type: ignore[arg-type]
-    pictures = [storage.location(item) if isinstance(item, str | os.PathLike) else item for item in pictures]
-    ids = [item if isinstance(item, str) else f"image {number}" for number, item in enumerate(pictures)]
-    return _unlabelled(ItemSource(pictures, ids), ids)
+    pictures = pictures_in(items)
+    ids = [item_name(number) for number in range(len(pictures))]
+    source = ItemSource(pictures, ids)
+    ids[:] = [source.path(number, 0) or name for number, name in enumerate(ids)]
+    return _unlabelled(source, ids)
 
 
-def _is_one_picture(array: np.ndarray) -> bool:
-    return array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)
+def labelled_items(pictures: Any, labels: Any) -> ImageSet:
+    """The pictures of `images_from_items` with a label each. The classes are the labels as text, in natural order."""
+    texts, images = labels_in(labels), images_from_items(pictures)
+    if len(texts) != len(images):
+        raise UserError(f"There are {len(images):,} pictures and {len(texts):,} labels. Give each picture one label.")
+    classes = sorted(set(texts), key=lambda text: (listing.natural_order(text), text))
+    check_class_count(classes)
+    positions = {text: position for position, text in enumerate(classes)}
+    numbers = [positions[text] for text in texts]
+    return ImageSet.from_source(images.source, numbers, classes, readable_names(classes), images.ids)
 
 
 def _unlabelled(source: Source, ids: list[str]) -> ImageSet:
@@ -60,7 +75,7 @@ def _matching(pattern: str) -> list[str]:
         raise UserError(f"Globs work on local files only, not {pattern}. Give the folder.")
     written = set(pattern.split("/"))
     paths: set[str] = set()
-    for match in map(storage.location, glob.iglob(pattern, recursive=True)):
+    for match in map(storage.location, globs.expand(pattern)):
         if any(listing.is_litter(part) and part not in written for part in match.split("/")):
             continue
         if os.path.isdir(match):

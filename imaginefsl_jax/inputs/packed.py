@@ -12,8 +12,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import ImageSet
+from imaginefsl_jax.image_set import ImageSet, Pairs
 from imaginefsl_jax.inputs import storage
+from imaginefsl_jax.inputs.file_hashes import hash_files
 from imaginefsl_jax.inputs.known_sets import KNOWN_SETS, KnownSet
 from imaginefsl_jax.inputs.pictures import PictureError
 from imaginefsl_jax.inputs.sources import EncodedSource
@@ -50,6 +51,13 @@ class PackedSource(EncodedSource):
             return reader.read([self._offsets[record] + view % self._views[record]])[0]
         except (RuntimeError, IndexError, OSError) as error:
             raise PictureError(self.name(record, view), f"the shard is missing or damaged ({error})") from error
+
+    def hashes(self, pairs: Pairs) -> list[bytes | None]:
+        """A record is known by its shard's hash and its place there, so no record has to be read."""
+        shards = [bisect.bisect_right(self._ends, record) for record, _ in pairs]
+        found = hash_files([self._files[shard] for shard in shards])
+        places = (self._offsets[record] + view % self._views[record] for record, view in pairs)
+        return [shard and shard + place.to_bytes(8) for shard, place in zip(found, places, strict=True)]
 
     def _reader(self, shard: int) -> Any:
         from array_record.python.array_record_module import ArrayRecordReader

@@ -1,25 +1,26 @@
 """Decodes any picture to the upright 8-bit RGB image that a viewer would show."""
 
-import functools
+import contextlib
 import io
 import os
-from typing import IO
+from collections.abc import Iterator
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image
 
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.inputs import storage
+from imaginefsl_jax.image_set import FORMAT_1_RANGE, ValueRange
+from imaginefsl_jax.image_set import Picture as Picture
+from imaginefsl_jax.inputs import formats, storage, tiff_files, transparency
+from imaginefsl_jax.inputs.jpeg_endings import with_end_marker
+from imaginefsl_jax.inputs.picture_arrays import as_pixels, to_numpy
+from imaginefsl_jax.inputs.picture_errors import MAX_PIXELS as MAX_PIXELS
+from imaginefsl_jax.inputs.picture_errors import PictureError as PictureError
+from imaginefsl_jax.inputs.picture_errors import Unreadable, check_size
+from imaginefsl_jax.inputs.samples import Samples
 
-Picture = str | os.PathLike | bytes | Image.Image | np.ndarray
+DECODER_VERSION = 2  # Raise it whenever a file would decode to other pixels: caches of features depend on it.
 
-MAX_PIXELS = 256_000_000
-# Pillow's own limit would refuse the 200-megapixel photos that phones take.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-
-# The content decides the format, not the extension. Pillow's other formats include EPS, which runs Ghostscript.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -31,44 +32,44 @@ _UPRIGHT = {
 }
 
 
-class PictureError(UserError):
-    """One picture cannot be read."""
-
-    def __init__(self, name: str, reason: str):
-        super().__init__(f"Cannot read the picture {name}: {reason}. Replace or remove it.")
-        self.name, self.reason = name, reason
-
-
-def read_picture(picture: Picture, *, name: str | None = None, min_side: int | None = None) -> Image.Image:
-    """An RGB image from a path, encoded bytes, a PIL image or a uint8 array; `name` is for messages.
+def read_picture(
+    picture: Picture, *, name: str | None = None, min_side: int | None = None, value_range: ValueRange | None = None
+) -> Image.Image:
+    """An RGB image from a path, encoded bytes, a PIL image or an array; `name` is for messages.
 
     With `min_side`, a large JPEG is decoded at 1/2, 1/4 or 1/8 scale if it keeps that many pixels each way.
+    A picture of more than 8 bits is scaled by `value_range`, or else by a range of its own.
     """
     if isinstance(picture, str | os.PathLike):
         name = name or os.fspath(picture)
         picture = read_encoded(picture)
-    name = name or "given in memory"
-    try:
+    with naming_errors(name or "given in memory"):
         if isinstance(picture, bytes):
-            if not picture:
-                raise PictureError(name, "the file is empty")
-            image = _open(io.BytesIO(picture))
-        else:
-            image = picture if isinstance(picture, Image.Image) else _from_array(np.asarray(picture), name)
-        if not 0 < image.width * image.height <= MAX_PIXELS:
-            raise PictureError(name, f"it is {image.width} x {image.height}; the limit is 1 to {MAX_PIXELS:,} pixels")
-        if min_side and isinstance(picture, bytes):
-            image.draft(None, (min_side, min_side))
-        image.load()
-        return _upright(_to_rgb(image), _orientation(image))
-    except (UserError, MemoryError, ImportError):
-        raise
-    except UnidentifiedImageError:
-        raise PictureError(name, "it is damaged, or not in a supported picture format") from None
-    except Image.DecompressionBombError:
-        raise PictureError(name, f"it is over the limit of {MAX_PIXELS:,} pixels") from None
-    except Exception as error:  # Decoders meet bad bytes with OSError, SyntaxError, ValueError, EOFError and more.
-        raise PictureError(name, f"it is damaged or cut off ({error})") from error
+            return _from_bytes(picture, min_side, value_range)
+        if not isinstance(picture, Image.Image):
+            pixels = as_pixels(to_numpy(picture))
+            if pixels.dtype != np.uint8:
+                samples = Samples.from_bands(pixels, doubt_alpha=True)
+                return samples.picture(None if value_range == FORMAT_1_RANGE else value_range)
+            picture = Image.fromarray(pixels)
+        check_size(*picture.size)
+        picture.load()
+        return _from_image(picture, value_range)
+
+
+def deep_samples(picture: Picture, name: str) -> tuple[Samples, int] | None:
+    """The values and the EXIF orientation of a picture of more than 8 bits. An ordinary picture is not decoded."""
+    if isinstance(picture, str | os.PathLike) and storage.is_remote(str(picture)):
+        picture = read_encoded(picture)
+    with naming_errors(name):
+        if isinstance(picture, Image.Image):
+            deep = formats.is_deep_grey(picture)
+            return (formats.grey_samples(picture), formats.orientation(picture)) if deep else None
+        if isinstance(picture, np.ndarray):
+            return (Samples.from_bands(picture, doubt_alpha=True), 1) if picture.dtype != np.uint8 else None
+        with io.BytesIO(picture) if isinstance(picture, bytes) else open(picture, "rb") as stream:
+            found = formats.read_samples(stream)
+        return found if found and found[0].is_deep else None
 
 
 def read_encoded(path: str | os.PathLike) -> bytes:
@@ -83,67 +84,83 @@ def is_picture(path: str) -> bool:
     """Whether a local file starts as a picture does, for files whose extension does not tell."""
     try:
         with open(path, "rb") as stream:
-            _open(stream)
+            if stream.read(4) not in tiff_files.SIGNATURES:
+                formats.open_with_pillow(stream)
     except Image.DecompressionBombError:
         return True
-    except (OSError, ValueError):
+    except (OSError, ValueError, Unreadable):
         return False
     return True
 
 
-def _open(stream: IO[bytes]) -> Image.Image:
-    container = stream.read(8)[4:] == b"ftyp"
-    stream.seek(0)
-    return Image.open(stream, formats=_formats_with_heif() if container else _FORMATS)
+@contextlib.contextmanager
+def naming_errors(name: str) -> Iterator[None]:
+    """Turns whatever a decoder raises into a `PictureError`."""
+    try:
+        yield
+    except (UserError, MemoryError, ImportError):
+        raise
+    except Unreadable as error:
+        raise PictureError(name, str(error)) from None
+    except Image.DecompressionBombError:  # The readers of WebP and GIF check this themselves.
+        raise PictureError(name, "it has more pixels than PIL.Image.MAX_IMAGE_PIXELS allows") from None
+    except Exception as error:  # Decoders meet bad bytes with OSError, SyntaxError, ValueError, EOFError and more.
+        raise PictureError(name, f"it is damaged or cut off ({error})") from error
 
 
-@functools.cache
-def _formats_with_heif() -> tuple[str, ...]:
-    import pillow_heif
-
-    pillow_heif.register_heif_opener()
-    return (*_FORMATS, "HEIF")
-
-
-def _from_array(array: np.ndarray, name: str) -> Image.Image:
-    if array.ndim == 3 and array.shape[2] == 1:
-        array = array[..., 0]
-    if array.dtype != np.uint8 or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))):
-        reason = f"arrays must be uint8, [height, width] or [height, width, 3 or 4], not {array.dtype} {array.shape}"
-        raise PictureError(name, reason)
-    return Image.fromarray(array)
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
-    if image.has_transparency_data:
-        # Dropping the alpha channel would expose whatever colour is stored under it, most often black.
-        image = image.convert("RGBA")
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-    return image if image.mode == "RGB" else image.convert("RGB")
+def _from_bytes(data: bytes, min_side: int | None, value_range: ValueRange | None) -> Image.Image:
+    if not data:
+        raise Unreadable("the file is empty")
+    stream = io.BytesIO(data)
+    if value_range == FORMAT_1_RANGE and not _pillow_opens(stream):  # Then there is no earlier decoding to keep to.
+        value_range = None
+    if value_range != FORMAT_1_RANGE and (found := formats.read_samples(stream)):
+        return _upright(found[0].picture(value_range), found[1])
+    image = formats.open_with_pillow(stream)
+    check_size(*image.size)
+    if image.format in ("JPEG", "MPO") and (whole := with_end_marker(data)) is not data:
+        image = formats.open_with_pillow(io.BytesIO(whole))
+    if min_side:
+        image.draft(None, (min_side, min_side))
+    formats.load(image)
+    return _from_image(image, value_range)
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Scales deep grey, which `convert` would clip to white."""
+def _pillow_opens(stream: io.BytesIO) -> bool:
+    try:
+        formats.open_with_pillow(stream)
+    except Unreadable:
+        return False
+    return True
+
+
+def _from_image(image: Image.Image, value_range: ValueRange | None) -> Image.Image:
+    rgb = _format_1_rgb(image) if value_range == FORMAT_1_RANGE else _rgb(image, value_range)
+    return _upright(rgb if rgb.mode == "RGB" else rgb.convert("RGB"), formats.orientation(image))
+
+
+def _rgb(image: Image.Image, value_range: ValueRange | None) -> Image.Image:
+    if formats.is_deep_grey(image):
+        return formats.grey_samples(image).picture(value_range)
+    if not image.has_transparency_data:
+        return image
+    if tiff_files.has_doubtful_alpha(image):
+        return Samples.from_bands(np.asarray(image), doubt_alpha=True).picture(None)
+    return transparency.flattened(image)
+
+
+def _format_1_rgb(image: Image.Image) -> Image.Image:
+    """What the models of format 1 were trained on."""
+    if not formats.is_deep_grey(image):
+        return transparency.on_white(image) if image.has_transparency_data else image
     stored = np.asarray(image)
     values = np.nan_to_num(stored.astype(np.float32), copy=False, posinf=0, neginf=0)
-    if image.mode.startswith("I;16"):
-        white = 65535.0
-    else:  # 32-bit pictures state no range, so take the first usual one that holds the values.
-        peak = float(values.max())
-        white = next(top for top in (1.0, 255.0, 65535.0, peak) if peak <= top)
+    peak = 65535.0 if image.mode.startswith("I;16") else float(values.max())
+    white = next(top for top in (1.0, 255.0, 65535.0, peak) if peak <= top)
     grey = np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8)
     if "transparency" in image.info:
         grey[stored == image.info["transparency"]] = 255
     return Image.fromarray(grey)
-
-
-def _orientation(image: Image.Image) -> int:
-    try:
-        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # Viewers show a sound picture whose metadata is broken, and so do we.
-        return 1
 
 
 def _upright(image: Image.Image, orientation: int) -> Image.Image:

@@ -1,25 +1,57 @@
 """Sources of pixels: files, any other store of encoded pictures, and what a Python caller hands over."""
 
+import copy
+import hashlib
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image
 
-from imaginefsl_jax.image_set import ImageSet, Source
+from imaginefsl_jax.image_set import ImageSet, Pairs, Picture, Source, ValueRange, content_or_mark
 from imaginefsl_jax.inputs import storage
-from imaginefsl_jax.inputs.pictures import Picture, read_encoded, read_picture
+from imaginefsl_jax.inputs.file_hashes import hash_files
+from imaginefsl_jax.inputs.formats import is_deep_grey
+from imaginefsl_jax.inputs.pictures import DECODER_VERSION, naming_errors, read_encoded, read_picture
 
 
-class EncodedSource(Source):
+class DecodingSource(Source):
+    """Pictures that go through `read_picture`, and so may have more than 8 bits."""
+
+    value_range: ValueRange | None = None
+
+    def with_value_range(self, value_range: ValueRange | None) -> Source:
+        scaled = copy.copy(self)
+        scaled.value_range = value_range
+        return scaled
+
+    def hashes(self, pairs: Pairs) -> list[bytes | None]:
+        """For each picture that is stored, a hash that follows its stored bytes."""
+        return hash_files([self.path(record, view) for record, view in pairs])
+
+    def content_keys(self, pairs: Pairs) -> list[str | None]:
+        decoding = f"{DECODER_VERSION} {self.value_range} ".encode()
+        return [hashlib.sha256(decoding + found).hexdigest()[:32] if found else None for found in self.hashes(pairs)]
+
+    def identities(self, pairs: Pairs) -> Iterator[bytes]:
+        yield repr(self.value_range).encode()
+        for pair, found in zip(pairs, self.hashes(pairs), strict=True):
+            yield found or content_or_mark(self, *pair)
+
+
+class EncodedSource(DecodingSource):
     """Pictures stored as JPEG, PNG and the like. A subclass gives `content` and `name`."""
 
     def image(self, record: int, view: int) -> Image.Image:
-        return read_picture(self.content(record, view), name=self.name(record, view))
+        return self.reduced(record, view, 0)
 
     def reduced(self, record: int, view: int, min_side: int) -> Image.Image:
-        return read_picture(self.content(record, view), name=self.name(record, view), min_side=min_side)
+        content, name = self.content(record, view), self.name(record, view)
+        return read_picture(content, name=name, min_side=min_side, value_range=self.value_range)
+
+    def undecoded(self, record: int, view: int) -> Picture:
+        return self.path(record, view) or self.content(record, view)
 
 
 class FileSource(EncodedSource):
@@ -30,6 +62,9 @@ class FileSource(EncodedSource):
 
     def name(self, record: int, view: int) -> str:
         return storage.join(self.root, self.paths[record])
+
+    def path(self, record: int, view: int) -> str:
+        return self.name(record, view)
 
     def content(self, record: int, view: int) -> bytes:
         return read_encoded(self.name(record, view))
@@ -54,23 +89,37 @@ class ViewSource(FileSource):
         return len(self.files[record])
 
 
-class ItemSource(Source):
-    """Paths, encoded bytes, PIL images and arrays in any mixture."""
+class ItemSource(DecodingSource):
+    """Paths, encoded bytes, PIL images and arrays in any mixture. `items` may fetch each when it is asked for."""
 
     def __init__(self, items: Sequence[Picture], names: Sequence[str]):
         self.items, self.names = items, names
         self._lock = threading.Lock()
 
+    def name(self, record: int, view: int) -> str:
+        return self.names[record]
+
+    def path(self, record: int, view: int) -> str | None:
+        item = self.items[record] if isinstance(self.items, list) else None  # Fetching it could decode it.
+        return item if isinstance(item, str) else None
+
+    def undecoded(self, record: int, view: int) -> Picture:
+        item = self.items[record]
+        if isinstance(item, Image.Image) and is_deep_grey(item):
+            with self._lock, naming_errors(self.names[record]):
+                item.load()
+        return item
+
     def image(self, record: int, view: int) -> Image.Image:
         item = self.items[record]
         if isinstance(item, Image.Image):
             with self._lock:  # It may not be loaded yet, and may be in the list twice.
-                return read_picture(item, name=self.names[record])
-        return read_picture(item, name=self.names[record])
+                return read_picture(item, name=self.names[record], value_range=self.value_range)
+        return read_picture(item, name=self.names[record], value_range=self.value_range)
 
 
 class _SeparateViews(Source):
-    def __init__(self, source: Source, pairs: Sequence[tuple[int, int]]):
+    def __init__(self, source: Source, pairs: Pairs):
         self.source, self.pairs = source, pairs
 
     def name(self, record: int, view: int) -> str:
@@ -81,6 +130,21 @@ class _SeparateViews(Source):
 
     def reduced(self, record: int, view: int, min_side: int) -> Image.Image:
         return self.source.reduced(*self.pairs[record], min_side)
+
+    def path(self, record: int, view: int) -> str | None:
+        return self.source.path(*self.pairs[record])
+
+    def undecoded(self, record: int, view: int) -> Picture | None:
+        return self.source.undecoded(*self.pairs[record])
+
+    def with_value_range(self, value_range: ValueRange | None) -> Source:
+        return _SeparateViews(self.source.with_value_range(value_range), self.pairs)
+
+    def content_keys(self, pairs: Pairs) -> list[str | None]:
+        return self.source.content_keys([self.pairs[record] for record, _ in pairs])
+
+    def identities(self, pairs: Pairs) -> Iterator[bytes]:
+        return self.source.identities([self.pairs[record] for record, _ in pairs])
 
 
 def separate_views(images: ImageSet) -> ImageSet:

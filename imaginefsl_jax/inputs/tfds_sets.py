@@ -11,8 +11,9 @@ import numpy as np
 from imaginefsl_jax.devices.threads import ordered_map
 from imaginefsl_jax.disk import resources
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import ImageSet
+from imaginefsl_jax.image_set import ImageSet, Pairs
 from imaginefsl_jax.inputs import storage
+from imaginefsl_jax.inputs.file_hashes import hash_files
 from imaginefsl_jax.inputs.folders import split_named
 from imaginefsl_jax.inputs.known_sets import KnownSet, by_alias
 from imaginefsl_jax.inputs.sources import EncodedSource
@@ -39,6 +40,14 @@ class TfdsSource(EncodedSource):
 
     def content(self, record: int, view: int) -> bytes:
         return self.features(record)[self._image_key].bytes_list.value[0]
+
+    def hashes(self, pairs: Pairs) -> list[bytes | None]:
+        """A record is known by the hashes of the split's shards and its number, so no record has to be read."""
+        shards = hash_files([os.fspath(path) for path in self._examples._paths])  # It has no public name for them.
+        if None in shards:
+            return [None] * len(pairs)
+        split = hashlib.sha256(b"".join(filter(None, shards)) + self._image_key.encode()).digest()
+        return [split + record.to_bytes(8) for record, _ in pairs]
 
 
 def read_tfds(name: str) -> tuple[dict[str, ImageSet], KnownSet | None]:

@@ -18,8 +18,9 @@ from imaginefsl_jax.inputs import packed, storage
 from imaginefsl_jax.inputs.crops import shrink
 from imaginefsl_jax.inputs.datasets import open_splits
 from imaginefsl_jax.inputs.loader import tolerated_damage
-from imaginefsl_jax.inputs.pictures import PictureError, read_picture
+from imaginefsl_jax.inputs.pictures import PictureError, deep_samples, read_picture
 from imaginefsl_jax.inputs.text_files import read_json
+from imaginefsl_jax.inputs.tiff_files import encode_tiff
 from imaginefsl_jax.workflows.workdir import open_run
 
 logger = logging.getLogger(__name__)
@@ -94,10 +95,16 @@ def _pack_shard(images: ImageSet, folder: epath.Path, file: str, config: ConfigD
 
 
 def _shrunken(images: ImageSet, record: int, view: int, side: int, quality: int) -> bytes:
-    """A picture that is small enough keeps its bytes, and so loses nothing."""
-    content = images.source.content(record, view)
+    """A picture that is small enough keeps its bytes, and so loses nothing.
+
+    A deep picture keeps its values, so that a job finds one range for the pack as it would for the originals.
+    """
+    content, name = images.source.content(record, view), images.source.name(record, view)
+    if deep := deep_samples(content, name):
+        samples, orientation = deep
+        return content if min(samples.colours.shape[:2]) <= side else encode_tiff(samples.shrunk(side), orientation)
     # One more than `side`, so that a picture decoded at a smaller scale is never taken for a small one.
-    image = read_picture(content, name=images.source.name(record, view), min_side=side + 1)
+    image = read_picture(content, name=name, min_side=side + 1)
     if min(image.size) <= side:
         return content
     stream = io.BytesIO()

@@ -1,12 +1,14 @@
 import io
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from imaginefsl_jax.inputs.pictures import PictureError, read_picture
 
@@ -99,9 +101,9 @@ def test_a_phone_heic_is_upright():
 
 def test_arrays():
     assert difference(COLOURS, COLOURS) == difference(GREYS, GREYS) == difference(GREYS[..., None], GREYS) == 0
-    for wrong in (COLOURS / 255, COLOURS.transpose(2, 0, 1)):
-        with pytest.raises(PictureError, match="must be uint8"):
-            read_picture(wrong)
+    assert difference(COLOURS / 255, COLOURS) == difference(COLOURS.transpose(2, 0, 1), COLOURS) == 0
+    with pytest.raises(PictureError, match=r"1, 3 or 4 channels, but the shape is \(32, 48, 2\)"):
+        read_picture(COLOURS[..., :2])
 
 
 def test_only_a_large_jpeg_is_decoded_smaller():
@@ -126,7 +128,6 @@ def test_empty_and_missing_files_are_named(tmp_path):
         read_picture(tmp_path / "gone.jpg")
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [17_000, 90_000])
 def test_too_many_pixels_are_refused_from_the_header(side):
     data = encode(Image.new("RGB", (1, 1)), "PNG")
@@ -143,3 +144,92 @@ def test_a_file_cut_anywhere_gives_all_its_pixels_or_an_error(format, share):
         assert difference(data[: int(len(data) * share)], np.asarray(read_picture(data))) == 0
     except PictureError:
         assert share < 1
+
+
+NOISE = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("options", [{}, {"restart_marker_blocks": 2}])
+@pytest.mark.parametrize("lenient_host", [False, True])
+def test_a_jpeg_may_lack_its_end_marker_and_nothing_more(monkeypatch, progressive, options, lenient_host):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient_host)
+    data = encode(Image.fromarray(NOISE), "JPEG", progressive=progressive, **options)
+    whole = np.asarray(Image.open(io.BytesIO(data)))
+    assert [difference(short, whole) for short in (data[:-1], data[:-2], data + b"a video")] == [0, 0, 0]
+    at_markers = [position for position in range(4, len(data) - 2) if data[position] == 0xFF]
+    lengths = {*at_markers, *(position + 2 for position in at_markers), *range(len(data) - 40, len(data) - 3)}
+    for length in lengths - set(range(len(data) - 3, len(data))):  # The last byte may hold no bit that shows.
+        with pytest.raises(PictureError, match="damaged"):
+            read_picture(data[:length], min_side=1)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P", "PA"])
+@pytest.mark.parametrize("shade, background", [(255, 0), (240, 0), (0, 255), (128, 255)])
+def test_an_icon_stands_out_from_its_background(mode, shade, background):
+    shape = (ROWS > 8) & (COLUMNS < 20)
+    icon = Image.fromarray(np.dstack([np.full((32, 48, 3), shade), 255 * shape]).astype(np.uint8))
+    if mode[0] == "P":
+        icon = Image.fromarray(shape.astype(np.uint8))
+        icon.putpalette([shade] * 6)
+        data = encode(icon, "PNG" if mode == "PA" else "GIF", transparency=0)
+    else:
+        data = encode(icon.convert(mode), "PNG")
+    assert difference(data, np.where(shape, shade, background)) == 0
+
+
+def test_an_unused_alpha_band_hides_nothing():
+    assert difference(encode(Image.fromarray(np.dstack([COLOURS, 0 * GREYS])), "PNG"), COLOURS) == 0
+
+
+@pytest.mark.parametrize(
+    "band", [20 + NOISE[..., 1] // 2, np.minimum(NOISE.mean(-1) * 1.3, 255), NOISE[..., 0] // 64 + 3]
+)
+def test_near_infrared_is_not_transparency(band):
+    assert difference(encode(Image.fromarray(np.dstack([NOISE, band.astype(np.uint8)])), "TIFF"), NOISE) == 0
+
+
+@pytest.mark.parametrize("alpha", [np.tri(24, 40) * 255, np.full((24, 40), 128), np.linspace([0] * 24, 255, 40).T])
+def test_a_transparent_tiff_is_laid_on_white(alpha):
+    image = Image.fromarray(np.dstack([NOISE, alpha.astype(np.uint8)]))
+    expected = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    assert difference(encode(image, "TIFF"), np.asarray(expected)) == 0
+
+
+@pytest.mark.parametrize(
+    "data, kind",
+    [
+        (bytes(128) + b"DICM" + bytes(64), "a DICOM file"),
+        (b"%PDF-1.7", "a PDF"),
+        (b'<?xml version="1.0"?>\n<svg/>', "an SVG"),
+        (b"<!DOCTYPE html><title>404</title>", "a web page"),
+        (b"\0\0\0\x18ftypmp42\0\0\0\0mp42isom", "a video"),
+        (b"PK\x03\x04" + bytes(26) + b"[Content_Types].xml", "an Office document"),
+    ],
+)
+def test_an_unsupported_file_is_named_as_what_it_is(data, kind):
+    with pytest.raises(PictureError, match=f"x.jpg: it is {kind}"):
+        read_picture(data, name="x.jpg")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "BMP"])
+def test_our_limit_holds_and_not_pillows(monkeypatch, format):
+    data = encode(Image.fromarray(COLOURS), format)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert difference(data, COLOURS) < 3
+    assert Image.MAX_IMAGE_PIXELS == 100
+
+
+def test_pillow_is_left_as_it_was():
+    program = """
+import io, pillow_heif
+from PIL import Image, ImageFile
+Image.init()
+state = lambda: (Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, dict(Image.OPEN), dict(Image.EXTENSION))
+before, stream = state(), io.BytesIO()
+pillow_heif.from_bytes("RGB", (16, 16), bytes(768)).save(stream)
+from imaginefsl_jax.inputs.pictures import read_picture
+print(read_picture(stream.getvalue()).size, state() == before)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "(16, 16) True"

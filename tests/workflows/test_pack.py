@@ -9,6 +9,7 @@ from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.inputs import packed
 from imaginefsl_jax.inputs.datasets import open_dataset, open_images
 from imaginefsl_jax.inputs.loader import check_pictures, training_batches
+from imaginefsl_jax.inputs.value_range import ValueRange, find_value_range, with_value_range
 
 
 def write(root, paths, size=(24, 16)):
@@ -89,3 +90,25 @@ def test_a_lost_shard_and_a_newer_format_are_named(views, tmp_path):
 def test_packing_into_the_source_is_refused(views):
     assert pack(views, views) != 0
     assert not (views / "config.json").exists()
+
+
+def test_deep_pictures_keep_their_values(tmp_path):
+    for label, peak, side in (("bright", 4000, 64), ("dim", 1000, 64), ("small", 1000, 16)):
+        (tmp_path / "deep" / label).mkdir(parents=True)
+        Image.fromarray((np.tri(side) * peak).astype(np.uint16)).save(tmp_path / "deep" / label / "0.png")
+    assert pack(tmp_path / "deep", tmp_path / "out", "--config.side=16") == 0
+    images = open_images(tmp_path / "out")
+    assert find_value_range(images) == find_value_range(open_images(tmp_path / "deep")) == ValueRange(0, 4095)
+    scaled = with_value_range(images, ValueRange(0, 4095))
+    assert [scaled.image(n).getpixel((0, 15))[0] for n in range(3)] == [249, 62, 62]
+    assert {scaled.image(n).size for n in range(3)} == {(16, 16)}
+
+
+def test_a_packs_fingerprint_and_keys_follow_its_shards(views, tmp_path):
+    pack(views, tmp_path / "out")
+    images = open_images(tmp_path / "out")
+    fingerprint, keys = images.fingerprint(), images.content_keys()
+    assert len(set(keys) - {None}) == 6
+    packed.write_shard(str(tmp_path / "out/shards/train-00001.array_record"), [b"other"] * 6)
+    assert images.fingerprint() != fingerprint
+    assert [old == new for old, new in zip(keys, images.content_keys(), strict=True)] == [1, 1, 0, 0, 1, 1]
