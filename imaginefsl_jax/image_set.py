@@ -200,6 +200,10 @@ class ImageSet:
         ids = [self.ids[row] for row in rows.tolist()]
         return dataclasses.replace(self, records=self.records[rows], labels=self.labels[rows], ids=ids)
 
+    def spread(self, count: int) -> "ImageSet":
+        """At most `count` images, evenly spaced."""
+        return self if len(self) <= count else self.select(np.linspace(0, len(self) - 1, count).astype(int))
+
     def shots(self, k: int, seed: int) -> "ImageSet":
         """`k` images of each class, among them the ones that a smaller `k` picks with this seed.
 

@@ -143,7 +143,7 @@ class ImageTower(nnx.Module):
         c, count = self.config, len(pixels)
         if pixels.shape[1] != c.size:  # Towers that are used together share one frame, of the largest size.
             pixels = jax.image.resize(pixels.astype(jnp.float32), (count, c.size, c.size, 3), "bicubic")
-        patches = to_patches(pixels[:, : c.grid * c.patch, : c.grid * c.patch], c.patch)
+        patches = to_patches(pixels, c.patch)
         x = self.embedding(normalise_pixels(patches, c.mean * c.patch**2, c.std * c.patch**2))
         if masks is not None and mask_token is not None:
             x = jnp.where(masks[..., None], mask_token, x)

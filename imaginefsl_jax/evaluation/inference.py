@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from flax import nnx
 
+from imaginefsl_jax.errors import UserError, abridged
 from imaginefsl_jax import weights
 from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.devices.progress import progress_bar
@@ -122,4 +123,6 @@ def collect_outputs(apply: Callable[[Any], Any], images: ImageSet, **options: An
             collected = jax.tree.map(lambda rows: np.zeros((len(images), *rows.shape[1:]), rows.dtype), outputs)
         for whole, rows in zip(jax.tree.leaves(collected), jax.tree.leaves(outputs), strict=True):
             whole[indices] = rows
+    if collected is None:
+        raise UserError(f"None of the pictures can be read: {abridged(images.ids)}. Replace them.")
     return collected

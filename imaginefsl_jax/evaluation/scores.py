@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from imaginefsl_jax.inputs.near_copies import Looks
 from imaginefsl_jax.image_set import ImageSet
 
 _CONFIDENCE_BINS = 10
@@ -17,12 +18,13 @@ def class_weights(labels: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
-    """For each image: the predicted class, its probability, and CLIP's zero-shot class if the model has a CLIP."""
+    """For each image: the predicted class, its probability, and the zero-shot class if the model reads names."""
 
     images: ImageSet
     predicted: np.ndarray
     probability: np.ndarray
     zero_shot: np.ndarray | None = None
+    looks: Looks | None = None
 
     @property
     def correct(self) -> np.ndarray:
@@ -31,6 +33,10 @@ class Scores:
     @property
     def accuracy(self) -> float:
         return float(100 * self.correct.mean())
+
+    @property
+    def mean_class_accuracy(self) -> float:
+        return float(100 * class_weights(self.images.labels) @ self.correct)
 
     @property
     def zero_shot_accuracy(self) -> float | None:
@@ -49,6 +55,7 @@ class Scores:
     def summary(self) -> dict[str, float | int | None]:
         return {
             "accuracy": self.accuracy,
+            "mean_class_accuracy": self.mean_class_accuracy,
             "zero_shot_accuracy": self.zero_shot_accuracy,
             "num_test": len(self.images),
             "calibration_error": self.calibration_error(),

@@ -14,4 +14,5 @@ def normalise_pixels(pixels: jax.Array, mean: Sequence[float], std: Sequence[flo
 
 def to_patches(images: jax.Array, patch: int) -> jax.Array:
     """Flattened patches, on which a linear layer equals a strided convolution."""
-    return rearrange(images, "b (h p) (w q) c -> b (h w) (p q c)", p=patch, q=patch)
+    side = images.shape[1] // patch * patch  # A convolution leaves out what is too narrow for a patch.
+    return rearrange(images[:, :side, :side], "b (h p) (w q) c -> b (h w) (p q c)", p=patch, q=patch)

@@ -1,4 +1,4 @@
-"""What every few-shot classifier on CLIP has in common."""
+"""What every few-shot classifier has in common."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -10,8 +10,12 @@ import numpy as np
 from flax import nnx
 from ml_collections import ConfigDict
 
+from imaginefsl_jax.evaluation.encoder import Encoder
+from imaginefsl_jax.evaluation.held_out import HeldOut
+from imaginefsl_jax.evaluation.inference import compiled
+from imaginefsl_jax.inputs.near_copies import Looks, thumbnails
 from imaginefsl_jax import weights
-from imaginefsl_jax.models.model_store import StoredModel
+from imaginefsl_jax.models.model_store import About, StoredModel
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.layers.noise import Keys
 from imaginefsl_jax.layers.norm import unit
@@ -20,6 +24,8 @@ from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.weights import Buffer
 
 Features = dict[str, jax.Array]
+Measurements = dict[str, Any]  # for results.json
+# The scale of zero-shot logits in the published methods that fix it. A tower's own is `clip.scale`.
 CLIP_SCALE = 100.0
 
 
@@ -27,12 +33,17 @@ class Classifier(nnx.Module):
     """Pixels become features with frozen weights alone, features become one or two branches of logits, and the
     branches are fused and scaled into calibrated logits.
 
-    The constructor's keyword arguments are plain JSON values that fix every shape. They are saved with the learned
-    arrays, and rebuild the classifier when it is loaded.
+    The constructor's keyword arguments fix every shape. They are saved with the learned arrays, and come back as the
+    types that the constructor declares when the classifier is loaded.
+
+    A subclass is trained by gradient descent, unless it is a `ClosedForm`.
     """
 
     kind: ClassVar[str]
     repeats_work: ClassVar[bool] = False  # whether `branches` does much that is the same for every picture
+    # Names what `encode` gives in the feature cache, if that depends on the frozen towers alone. It is not inherited
+    # by a class that has an `encode` of its own.
+    features_name: ClassVar[str | None] = "tokens"
 
     def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs) -> None:
         self.tower = clip.image
@@ -40,15 +51,17 @@ class Classifier(nnx.Module):
         self.confidence = Buffer(jnp.float32(1))
 
     @classmethod
+    def outline(cls, encoder: Encoder, classes: int, **settings: Any) -> Self:
+        """A classifier of the right shapes, for saved arrays to fill."""
+        return cls(encoder.backbones[0], classes, nnx.Rngs(0), **settings)
+
+    @classmethod
     def check(cls, shots: ImageSet) -> None:
         """Refuses data that is past the method's limits, before any of it is read."""
 
     @classmethod
     def create(cls, task: Task, config: ConfigDict) -> Self:
-        """The classifier before any training; for a method in closed form, the finished one.
-
-        Figures about the fit may be added to `task.findings`.
-        """
+        """The classifier before any training."""
         raise NotImplementedError
 
     def settings(self) -> dict[str, Any]:
@@ -56,12 +69,16 @@ class Classifier(nnx.Module):
         return {}
 
     def encode(self, pixels: jax.Array) -> Features:
-        """`tokens`, where it is given, is the output of CLIP's unchanged tower with CLS first."""
+        """`tokens`, where it is given, is the output of the unchanged tower, with the picture's summary first."""
         return {"tokens": self.tower(pixels)}
 
     def branches(self, features: Features, keys: Keys = None) -> list[jax.Array]:
         """Logits, each trained with a cross-entropy of its own."""
         raise NotImplementedError
+
+    def embedding(self, features: Features) -> jax.Array:
+        """A unit vector for each picture, by which pictures can be compared."""
+        return unit(features["tokens"][:, 0])
 
     def rates(self, config: ConfigDict) -> Mapping[str, float]:
         """A learning rate for each prefix of the trained parameters' names."""
@@ -87,9 +104,9 @@ class Classifier(nnx.Module):
         """Text embeddings for the classes of another task, which had no training images."""
         return task.text
 
-    def unseen_logits(self, features: Features, text: jax.Array) -> jax.Array:
-        """Logits for those classes."""
-        return CLIP_SCALE * unit(features["tokens"][:, 0]) @ text.T
+    def unseen_cosines(self, features: Features, text: jax.Array) -> jax.Array:
+        """Cosines with those classes."""
+        return jnp.matmul(self.embedding(features), text.T, precision="highest")
 
     def __call__(self, pixels: jax.Array) -> jax.Array:
         return self.logits(self.branches(self.encode(pixels)))
@@ -97,19 +114,31 @@ class Classifier(nnx.Module):
     def logits(self, branches: list[Any]) -> Any:
         return self.confidence[...] * self.fuse(branches, self.fusion[...])
 
-    def store(self, clip: Mapping[str, Any], classes: Sequence[str], names: Sequence[str]) -> StoredModel:
-        tower = self.tower.config
-        spec = {
-            "classes": list(classes),
-            "names": list(names),
-            "clip": dict(clip),
-            "preprocessing": {
-                "size": tower.size,
-                "resize": "bicubic, shorter side, then centre crop",
-                "mean": list(tower.mean),
-                "std": list(tower.std),
-            },
-            "tower": {k: v for k, v in dataclasses.asdict(tower).items() if k not in ("mean", "std")},
-            "settings": self.settings(),
-        }
-        return StoredModel(self.kind, spec, weights.arrays(self, weights.LEARNED))
+    def store(self, about: About) -> StoredModel:
+        return StoredModel(self.kind, about, self.settings(), weights.arrays(self, weights.LEARNED))
+
+    def frozen_pass(self, encoder: Encoder) -> dict[str, Any]:
+        """The keywords with which `stream_outputs` gives this classifier's features, and each picture's thumbnail."""
+        owner = next(kind for kind in type(self).__mro__ if "encode" in vars(kind))
+        return encoder.options(vars(owner).get("features_name")) | {"encode": compiled(_encode, self)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Fitted:
+    classifier: Classifier
+    measurements: Measurements
+    # A method that has seen every shot's features passes on these, which spares a second pass.
+    looks: Looks | None = None
+    held_out: HeldOut | None = None
+
+
+class ClosedForm(Classifier):
+    """A classifier that is solved for, with no training."""
+
+    @classmethod
+    def fit(cls, task: Task, config: ConfigDict) -> Fitted:
+        raise NotImplementedError
+
+
+def _encode(classifier: Classifier, pixels: jax.Array) -> Features:
+    return classifier.encode(pixels) | {"thumbnail": thumbnails(pixels)}

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 
+from imaginefsl_jax.backbones.identity import Identity
 from imaginefsl_jax import weights
 from imaginefsl_jax.augment.masks import block_masks
 from imaginefsl_jax.augment.recipes import dino_views
@@ -72,13 +73,13 @@ class HomDino(Pretraining):
     kind = "homdino"
     views = 2
 
-    def __init__(self, tower: ImageTower, student: HomDinoNetwork, recipe: Recipe, clip: dict) -> None:
+    def __init__(self, tower: ImageTower, student: HomDinoNetwork, recipe: Recipe, clip: Identity) -> None:
         super().__init__(recipe.steps)
         self.tower, self.student, self.recipe = tower, student, recipe
         self.teacher = weights.with_role(student, Buffer)
         prototypes = student.hom_head.prototypes.shape[1]
         self.hom_centre, self.mim_centre = Buffer(jnp.zeros(prototypes)), Buffer(jnp.zeros(prototypes))
-        self.clip = tuple(clip.items())
+        self.clip = clip
 
     @classmethod
     def create(cls, setup: Setup) -> Self:
@@ -95,7 +96,7 @@ class HomDino(Pretraining):
         )
         heads, rngs = HeadConfig(**config.heads), nnx.Rngs(config.seed)
         student = HomDinoNetwork(clip.config.width, setup.adapter, heads, config.drop_path, rngs)
-        return cls(clip.image, student, recipe, clip.identity())
+        return cls(clip.image, student, recipe, clip.identity)
 
     def augment(self, batch: Batch, key: jax.Array) -> Batch:
         mask_key, toss_key = jax.random.split(key)

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
+from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.augment.recipes import few_shot
 from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.inputs.loader import training_batches
@@ -22,6 +23,7 @@ from imaginefsl_jax.weights import Frozen
 # The smallest share of a picture that a crop keeps. The paper's suits its long runs with generated images; on the
 # shots alone, a run is too short to learn from crops that small.
 _PAPER_CROP, _GENTLE_CROP = 0.08, 0.6
+_MOST_GROWTH = 50  # of the list of pictures, when classes are balanced
 
 
 class MixedTraining(Method):
@@ -35,7 +37,7 @@ class MixedTraining(Method):
         self.rates = Frozen(jnp.array(list(rates.values()), jnp.float32))
         self.weight_decay = Frozen(jnp.float32(config.weight_decay))
         self.augments = config.augment
-        self.about = tuple(task.clip.identity().items()), task.shots.classes, task.shots.names
+        self.about = task.about
 
     def augment(self, batch: Batch, key: jax.Array) -> Batch:
         return batch | {"image": few_shot(batch["keys"], batch["image"])} if self.augments else batch
@@ -58,15 +60,21 @@ class MixedTraining(Method):
         return self.classifier.example_bytes()
 
     def result(self) -> StoredModel:
-        clip, classes, names = self.about
-        return self.classifier.finished().store(dict(clip), classes, names)
+        return self.classifier.finished().store(self.about)
+
+
+def balanced(images: ImageSet) -> ImageSet:
+    """The set with the pictures of its smaller classes repeated, so that every class is drawn about equally often."""
+    counts = images.counts()
+    most = min(counts.max(), _MOST_GROWTH * len(images) // np.count_nonzero(counts))
+    return images.select(np.repeat(np.arange(len(images)), np.maximum(1, np.rint(most / counts[images.labels])).astype(int)))
 
 
 def mixed_batches(
     task: Task, config: ConfigDict, batch_size: int, first_step: int, rows: slice
 ) -> Generator[Batch, None, None]:
     """Batches in which real and generated images alternate, or that hold the one kind that the task has."""
-    sets = [images for images in (task.shots, task.synthetic) if images]
+    sets = [balanced(images) if task.balances else images for images in (task.shots, task.synthetic) if images]
     # Each kind fills half of the batch, and the loss is a mean over all of it.
     weights = np.array([2 * config.real_weight, 2 * (1 - config.real_weight)] if len(sets) == 2 else [1], np.float32)
     options: dict[str, Any] = {
@@ -74,6 +82,7 @@ def mixed_batches(
         "rows": slice(rows.start // len(sets), rows.stop // len(sets)),
         "size": task.clip.config.size,
         "area": (config.smallest_crop or (_PAPER_CROP if task.synthetic else _GENTLE_CROP), 1.0),
+        "whole": task.encoder.preprocessing.framing.keeps == "whole",
         "start_step": first_step,
     }
     with contextlib.ExitStack() as stack:

@@ -11,9 +11,10 @@ import optax
 from flax import nnx
 from ml_collections import ConfigDict
 
+from imaginefsl_jax.backbones.identity import Identity
 from imaginefsl_jax import weights
 from imaginefsl_jax.devices import sharding
-from imaginefsl_jax.models.model_store import StoredModel
+from imaginefsl_jax.models.model_store import ADAPTER_KIND, About, StoredModel
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.loader import training_batches
 from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
@@ -73,9 +74,9 @@ class Pretraining(Method):
         )
 
 
-def pretrained_adapter(clip: tuple, adapter: AdapterConfig, arrays: Arrays) -> StoredModel:
-    """What every method leaves. Fine-tuning reads the arrays named `adapter.…`; `clip` holds its identity's items."""
-    return StoredModel("pretrained_adapter", {"clip": dict(clip), "adapter": dataclasses.asdict(adapter)}, arrays)
+def pretrained_adapter(clip: Identity, adapter: AdapterConfig, arrays: Arrays) -> StoredModel:
+    """What every method leaves. Fine-tuning reads the arrays named `adapter.…`."""
+    return StoredModel(ADAPTER_KIND, About(clip), {"adapter": adapter}, arrays)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +106,7 @@ class WithoutTeacher(Pretraining):
 
     def __init__(self, setup: Setup, schedule: WarmCosine, rngs: nnx.Rngs, drop_path: float = 0.0) -> None:
         super().__init__(setup.steps)
-        self.tower, self.clip = setup.clip.image, tuple(setup.clip.identity().items())
+        self.tower, self.clip = setup.clip.image, setup.clip.identity
         self.adapter, self.schedule = Adapter(setup.adapter, rngs, drop_path), schedule
 
     def optimizer(self, step: jax.Array) -> optax.GradientTransformation:

@@ -1,4 +1,4 @@
-"""The tables of pretraining and few-shot methods, and saved models made runnable again."""
+"""The tables of pretraining and few-shot methods."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -28,7 +28,9 @@ from imaginefsl_jax.methods.baselines.tip_adapter import TipAdapter
 from imaginefsl_jax.methods.classifier import Classifier
 from imaginefsl_jax.methods.homdino import HomDino
 from imaginefsl_jax.methods.imaginefsl import ImagineFsl, ImagineFslLora
-from imaginefsl_jax.methods.instant import Instant
+from imaginefsl_jax.methods.instant.head import Instant
+from imaginefsl_jax.methods.instant.format_1_head import Format1Instant
+from imaginefsl_jax.methods.zero_shot import ZeroShot
 from imaginefsl_jax.methods.pretraining import Pretraining
 from imaginefsl_jax.methods.text_adapter import HomDinoWithText, ImagineFslWithText
 from imaginefsl_jax.models import networks
@@ -50,6 +52,8 @@ _CLASSIFIERS: tuple[type[Classifier], ...] = (
 )
 PRETRAININGS = {method.kind: method for method in _PRETRAININGS}
 CLASSIFIERS = {classifier.kind: classifier for classifier in _CLASSIFIERS}
+# A saved model may also be of a kind that no config fits.
+SAVED_KINDS = CLASSIFIERS | {classifier.kind: classifier for classifier in (ZeroShot, Format1Instant)}
 
 
 def pretraining_type(method: str) -> type[Pretraining]:
@@ -60,46 +64,3 @@ def pretraining_type(method: str) -> type[Pretraining]:
 def classifier_type(method: str) -> type[Classifier]:
     check_choice("method", method, CLASSIFIERS)
     return CLASSIFIERS[method]
-
-
-@dataclasses.dataclass(frozen=True)
-class Predictor:
-    """A model that maps pixels to logits, with the classes and the preprocessing that it expects."""
-
-    model: Any
-    classes: tuple[str, ...]
-    names: tuple[str, ...]
-    loading: dict[str, Any]
-    clip: Backbone | None = None
-
-    def probabilities(
-        self, images: ImageSet, on_error: Callable[[int, str], None] | None = None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each batch, the images' indices and their probabilities for each class."""
-        return stream_outputs(compiled(_probabilities, self.model), images, on_error=on_error, **self.loading)
-
-
-def _probabilities(model: Any, pixels: jax.Array) -> jax.Array:
-    return jax.nn.softmax(model(pixels).astype("float32"))
-
-
-def clip_of(stored: StoredModel, source: str = "", precision: str = "auto") -> Backbone:
-    """The CLIP that a model was made with, from where it was then or else from `source`."""
-    identity = stored.spec["clip"]
-    clip = load_clip(source, precision) if source else load_clip(identity["id"], precision, identity["revision"])
-    clip.check_is(identity, "The model")
-    return clip
-
-
-def restore(stored: StoredModel, clip_source: str = "", precision: str = "auto") -> Predictor:
-    if "classes" not in stored.spec:
-        raise UserError("This is a pretrained adapter, not a classifier. Give it to finetune as `pretrained` first.")
-    classes = tuple(stored.spec["classes"])
-    names = tuple(stored.spec.get("names", classes))
-    if stored.kind == networks.KIND:
-        network = with_precision(networks.restore(stored), choose_precision(precision))
-        return Predictor(network, classes, names, networks.loading(network.architecture))
-    clip = clip_of(stored, clip_source, precision)
-    model = classifier_type(stored.kind)(clip, len(classes), nnx.Rngs(0), **stored.spec["settings"])
-    model = weights.fill(model, stored.arrays, weights.LEARNED)
-    return Predictor(with_precision(model, clip.precision), classes, names, clip.loading, clip)

@@ -14,16 +14,14 @@ from ml_collections import ConfigDict
 from imaginefsl_jax import hosts
 from imaginefsl_jax.config import override
 from imaginefsl_jax.disk.files import write_atomic
-from imaginefsl_jax.evaluation.embeddings import embed_images
 from imaginefsl_jax.evaluation.fusion import Fusion, trust
 from imaginefsl_jax.layers.linear import with_precision
-from imaginefsl_jax.methods.classifier import CLIP_SCALE, Classifier
+from imaginefsl_jax.methods.classifier import Classifier, Fitted
 from imaginefsl_jax.methods.mixed_training import MixedTraining, mixed_batches
 from imaginefsl_jax.methods.registry import classifier_type
-from imaginefsl_jax.methods.scoring import stored_branches, validate, with_fusion
-from imaginefsl_jax.methods.task import Task
+from imaginefsl_jax.methods.scoring import branches_and_cosines, validate, with_fusion
+from imaginefsl_jax.methods.task import Place, Task
 from imaginefsl_jax.training.loop import train_trials
-from imaginefsl_jax.workflows.workdir import Run
 
 _PAPER_BATCH, _SMALL_BATCH = 128, 32
 # One pass over a few shots is a step or two, which is too short to be a unit of training.
@@ -36,12 +34,12 @@ _FUSION_SAMPLE = 64
 _SHOTS_THAT_CLIP_IS_WORTH = 10
 
 
-def fit_by_training(task: Task, config: ConfigDict, job: Run) -> Classifier:
+def fit_by_training(task: Task, config: ConfigDict, place: Place) -> Fitted:
     sets = [images for images in (task.shots, task.synthetic) if images]
     largest = max(map(len, sets))
     # The paper's batch, unless it would hold the same few pictures again and again.
     default = _PAPER_BATCH if largest >= _SHORTEST_EPOCH * _PAPER_BATCH // len(sets) else _SMALL_BATCH
-    batch_size = job.batch_size(config.batch_size, default, len(sets))
+    batch_size = place.batch_size(config.batch_size, default, len(sets))
     epoch = max(_SHORTEST_EPOCH, math.ceil(largest * len(sets) / batch_size))
     trials = _trial_configs(config)
     longest = max(trial.epochs for trial in trials.values())
@@ -50,23 +48,26 @@ def fit_by_training(task: Task, config: ConfigDict, job: Run) -> Classifier:
 
     names = list(trials)
     groups = [names[first : first + _TRIALS_AT_ONCE] for first in range(0, len(names), _TRIALS_AT_ONCE)]
-    folders = [job.path] if len(groups) == 1 else [job.path / "search" / str(n) for n in range(len(groups))]
+    root = place.folder
+    folders = [root / "search" / str(n) if root and len(groups) > 1 else root for n in range(len(groups))]
     outcomes: dict[str, Fusion] = {}
     for group, folder in zip(groups, folders, strict=True):
         trained = _train_group(task, {name: trials[name] for name in group}, config, batch_size, folder)
         if task.validation is None:
-            return _fused_without_validation(trained[names[0]], task, batch_size, trials[names[0]].steps)
-        outcomes |= dict(zip(trained, validate(list(trained.values()), task.clip, task.validation), strict=True))
+            weight, confidence = _fusion_without_validation(trained[names[0]], task)
+            measurements = {"steps": trials[names[0]].steps, "batch_size": batch_size, "fusion_weight": weight}
+            return Fitted(with_fusion(trained[names[0]], weight, confidence), measurements)
+        outcomes |= dict(zip(trained, validate(list(trained.values()), task.encoder, task.validation), strict=True))
         best = min(outcomes, key=lambda name: outcomes[name].rank())
         if best in trained:
             winner, winning_folder = trained[best], folder
 
-    if winning_folder != job.path and hosts.is_leader():
-        write_atomic(job.path / "metrics.jsonl", (winning_folder / "metrics.jsonl").read_bytes())
-    task.findings.update(steps=trials[best].steps, batch_size=batch_size, fusion_weight=outcomes[best].weight)
+    if root and winning_folder and winning_folder != root and hosts.is_leader():
+        write_atomic(root / "metrics.jsonl", (winning_folder / "metrics.jsonl").read_bytes())
+    measurements = {"steps": trials[best].steps, "batch_size": batch_size, "fusion_weight": outcomes[best].weight}
     if config.search.enabled:
-        task.findings.update(best_trial=best, trials=[_trial_row(n, trials[n], outcomes.get(n)) for n in names])
-    return with_fusion(winner, outcomes[best].weight, outcomes[best].confidence)
+        measurements.update(best_trial=best, trials=[_trial_row(n, trials[n], outcomes.get(n)) for n in names])
+    return Fitted(with_fusion(winner, outcomes[best].weight, outcomes[best].confidence), measurements)
 
 
 def _trial_configs(config: ConfigDict) -> dict[str, ConfigDict]:
@@ -84,7 +85,7 @@ def _trial_configs(config: ConfigDict) -> dict[str, ConfigDict]:
 
 
 def _train_group(
-    task: Task, trials: Mapping[str, ConfigDict], config: ConfigDict, batch_size: int, folder: epath.Path
+    task: Task, trials: Mapping[str, ConfigDict], config: ConfigDict, batch_size: int, folder: epath.Path | None
 ) -> dict[str, Classifier]:
     methods = {}
     for name, trial in trials.items():
@@ -93,30 +94,29 @@ def _train_group(
 
     def better_half(live: Mapping[str, MixedTraining]) -> list[str]:
         assert task.validation is not None
-        fusions = validate([method.classifier.finished() for method in live.values()], task.clip, task.validation)
+        fusions = validate([method.classifier.finished() for method in live.values()], task.encoder, task.validation)
         ranked = sorted(zip(fusions, live, strict=True), key=lambda pair: pair[0].rank())
         return [name for _, name in ranked[: math.ceil(len(ranked) / 2)]]
 
     shortest = min(trial.steps for trial in trials.values())
     prune = config.search.enabled and not config.search.exhaustive
     reviews = {step: better_half for share in _REVIEWS if prune and (step := int(share * shortest))}
-    folder.mkdir(parents=True, exist_ok=True)
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
     batches = functools.partial(mixed_batches, task, config, batch_size)
     trained = train_trials(methods, batches, batch_size, config, folder, reviews)
     return {name: method.classifier.finished() for name, method in trained.items()}
 
 
-def _fused_without_validation(classifier: Classifier, task: Task, batch_size: int, steps: int) -> Classifier:
+def _fusion_without_validation(classifier: Classifier, task: Task) -> tuple[float, float]:
     """The branch that knows only the shots counts for less when they are few and zero-shot CLIP is right on them."""
     images = task.shots or task.synthetic
     assert images is not None
-    sample = images.select(np.unique(np.linspace(0, len(images) - 1, _FUSION_SAMPLE).astype(int)))
+    sample = images.spread(_FUSION_SAMPLE)
     shots = max(1.0, len(task.shots) / task.classes)
-    zero_shot = CLIP_SCALE * embed_images(task.clip, sample) @ task.text.T
-    share = shots / (shots + _SHOTS_THAT_CLIP_IS_WORTH * trust(zero_shot, sample.labels) ** 2)
-    weight, confidence = classifier.even_fusion(stored_branches([classifier], task.clip, sample)[0], share)
-    task.findings.update(steps=steps, batch_size=batch_size, fusion_weight=weight)
-    return with_fusion(classifier, weight, confidence)
+    branches, cosines = branches_and_cosines(classifier, task.encoder, sample, task.text)
+    share = shots / (shots + _SHOTS_THAT_CLIP_IS_WORTH * trust(task.clip.scale * cosines, sample.labels) ** 2)
+    return classifier.even_fusion(branches, share)
 
 
 def _trial_row(name: str, trial: ConfigDict, outcome: Fusion | None) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.evaluation.embeddings import embed_prompts
+from imaginefsl_jax.evaluation.texts import embed_prompts
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.captions import caption
 from imaginefsl_jax.layers.block import transformer
@@ -53,8 +53,8 @@ class AdaptedText(nnx.Module):
         self.tower, self.adapter, self.config = tower, adapter, tower.config
 
     def __call__(self, ids: jax.Array) -> jax.Array:
-        tokens = self.tower.project(self.tower.hidden(self.tower.vocabulary[...][ids]))
-        return self.adapter.stack(tokens)[jnp.arange(len(ids)), ids.argmax(-1)]
+        tokens = self.tower.project(self.tower.hidden(ids))
+        return self.adapter.stack(tokens)[jnp.arange(len(ids)), self.config.read_at(ids)]
 
 
 class HomDinoWithText(HomDino):
@@ -120,7 +120,7 @@ class ImagineFslWithText(ImagineFsl):
     kind = "finetune_text"
     log_scale: nnx.Param
 
-    def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs, *, adapter: Mapping[str, Any]) -> None:
+    def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs, *, adapter: AdapterConfig) -> None:
         super().__init__(clip, classes, rngs, adapter=adapter)
         # Not trained, but kept for classes that have no rows.
         self.text_adapter = weights.with_role(TextAdapter(self.adapter.config, rngs), Buffer)
@@ -139,5 +139,5 @@ class ImagineFslWithText(ImagineFsl):
     def embed_unseen(self, task: Task) -> np.ndarray:
         return embed_prompts(task.clip, task.prompts, AdaptedText(task.clip.text, self.text_adapter))
 
-    def unseen_logits(self, features: Features, text: jax.Array) -> jax.Array:
-        return super().unseen_logits({"tokens": self.adapter(features["tokens"])}, text)
+    def embedding(self, features: Features) -> jax.Array:
+        return unit(self.adapter(features["tokens"])[:, 0])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from etils import epath
 from PIL import Image
 
-from imaginefsl_jax.inputs.crops import center_crop
+from imaginefsl_jax.inputs.framing import Framing
 from imaginefsl_jax.inputs.pictures import read_picture
 
 _TILE, _MOST_TILES = 128, 48
@@ -40,7 +40,7 @@ def contact_sheet(name: str, agreement: float, kept: Sequence[Tile], set_aside: 
 
 def _figure(tile: Tile) -> str:
     encoded = io.BytesIO()
-    Image.fromarray(center_crop(read_picture(tile.path, min_side=_TILE), _TILE)).save(encoded, "JPEG", quality=85)
+    Image.fromarray(Framing(_TILE)(read_picture(tile.path, min_side=_TILE))).save(encoded, "JPEG", quality=85)
     source = f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
     label = html.escape(f"{tile.path.parent.parent.name}/{tile.path.stem[:8]}")
     return (

@@ -5,13 +5,10 @@ import dataclasses
 import numpy as np
 from PIL import Image
 
+from imaginefsl_jax.inputs import near_copies
+
 OTHER_CLASS, DUPLICATE = "other class", "near-duplicate"
 _LOGIT_SCALE = 100.0
-_THUMBNAIL = 16
-# Views of one caption can be as close in CLIP's space as copies are, so a duplicate must match in its pixels too.
-_PIXEL_DISTANCE = 0.1
-# In squared grey levels. It lets flat images, such as a safety checker's black squares, match each other.
-_VARIANCE_FLOOR = 4.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +27,7 @@ class Verdicts:
 
 
 def thumbnail(image: Image.Image) -> np.ndarray:
-    small = image.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BILINEAR)
+    small = image.resize((near_copies.THUMBNAIL,) * 2, Image.Resampling.BILINEAR)
     return np.asarray(small, np.float32).reshape(-1, 3)
 
 
@@ -46,11 +43,11 @@ def judge(features: np.ndarray, thumbnails: np.ndarray, classes: np.ndarray, lab
     reasons = [OTHER_CLASS if is_wrong else "" for is_wrong in wrong]
 
     kept = np.zeros(len(features), bool)
-    variances = thumbnails.var(axis=1).mean(axis=1) + _VARIANCE_FLOOR
+    variances = near_copies.variances(thumbnails)
     for index in np.flatnonzero(~wrong):
         alike = np.flatnonzero(kept[:index] & (features[:index] @ features[index] >= rules.duplicate_similarity))
         distances = np.square(thumbnails[alike] - thumbnails[index]).mean(axis=(1, 2))
-        if np.any(distances < _PIXEL_DISTANCE * (variances[alike] + variances[index]) / 2):
+        if np.any(distances < near_copies.PIXEL_DISTANCE * (variances[alike] + variances[index]) / 2):
             reasons[index] = DUPLICATE
         else:
             kept[index] = True

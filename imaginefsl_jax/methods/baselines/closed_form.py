@@ -12,16 +12,18 @@ from flax import nnx
 from ml_collections import ConfigDict
 from PIL import Image
 
+from imaginefsl_jax.inputs.framing import Framing
 from imaginefsl_jax import weights
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.evaluation.embeddings import embed_images
+from imaginefsl_jax.evaluation.encoder import SUMMARY, summary_features
+from imaginefsl_jax.evaluation.scores import class_weights
 from imaginefsl_jax.evaluation.fusion import accuracy, calibrate
-from imaginefsl_jax.image_set import ImageSet, Source
+from imaginefsl_jax.image_set import ImageSet, Pairs, Source
 from imaginefsl_jax.inputs.crops import random_crop
 from imaginefsl_jax.inputs.order import random_stream
 from imaginefsl_jax.layers.noise import Keys
 from imaginefsl_jax.layers.norm import unit
-from imaginefsl_jax.methods.classifier import CLIP_SCALE, Classifier, Features
+from imaginefsl_jax.methods.classifier import CLIP_SCALE, ClosedForm, Features, Fitted
 from imaginefsl_jax.methods.task import Task
 from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.weights import Arrays, Buffer
@@ -32,7 +34,7 @@ MOST_CACHED = 25_000
 
 @dataclasses.dataclass(frozen=True)
 class Embedded:
-    """Unit embeddings with a row for each example. A picture's weights add up to 1, or less if it is generated."""
+    """Unit embeddings with a row for each example. Every class has the same weight, and a real picture 1 on average."""
 
     features: np.ndarray
     labels: np.ndarray
@@ -47,24 +49,29 @@ class Embedded:
 class _RandomCrops(Source):
     """Tip-Adapter's augmentation, which GDA and ProKeR took over: at least half of the picture, and a flip."""
 
-    def __init__(self, images: ImageSet, crops: int, size: int, seed: int) -> None:
-        self.images, self.crops, self.size, self.seed = images, crops, size, seed
+    def __init__(self, images: ImageSet, crops: int, framing: Framing, seed: int) -> None:
+        self.images, self.crops, self.framing, self.seed = images, crops, framing, seed
+
+    def content_keys(self, pairs: Pairs) -> list[str | None]:
+        keys = self.images.content_keys()
+        return [(key := keys[record // self.crops]) and f"{key} crop {self.seed} {record}" for record, _ in pairs]
 
     def image(self, record: int, view: int) -> Image.Image:
         rng = random_stream(self.seed, 2, record)
-        pixels = random_crop(self.images.image(record // self.crops), self.size, (0.5, 1.0), rng)
+        picture, whole = self.images.image(record // self.crops), self.framing.keeps == "whole"
+        pixels = random_crop(picture, self.framing.size, (0.5, 1.0), rng, whole)
         return Image.fromarray(pixels[:, :: rng.choice([1, -1])])
 
 
 def embed_examples(task: Task, config: ConfigDict, average_crops: bool) -> Embedded:
-    """The shots, each in `crops` random crops or else its central one, and the generated images in theirs."""
+    """The shots, each in `crops` random crops or else as it is framed, and the generated images as they are."""
     parts = []
     if shots := task.shots:
         crops = max(1, config.crops)
         if config.crops > 0:
-            source = _RandomCrops(shots, crops, task.clip.config.size, config.seed)
+            source = _RandomCrops(shots, crops, task.encoder.preprocessing.framing, config.seed)
             shots = ImageSet.from_source(source, shots.labels.repeat(crops), shots.classes)
-        features = embed_images(task.clip, shots)
+        features = task.encoder.embed_images(shots)
         if average_crops:
             means = features.reshape(len(task.shots), crops, -1).mean(1)
             parts.append((means / np.linalg.norm(means, axis=1, keepdims=True), task.shots.labels, 1.0))
@@ -74,18 +81,20 @@ def embed_examples(task: Task, config: ConfigDict, average_crops: bool) -> Embed
         # The shots keep `real_weight` of the total, as in training.
         total = len(task.shots) * (1 - config.real_weight) / max(config.real_weight, 1e-3) if shots else len(generated)
         if total:
-            parts.append((embed_images(task.clip, generated), generated.labels, total / len(generated)))
-    columns = zip(*((x, labels, np.full(len(labels), weight, np.float32)) for x, labels, weight in parts), strict=True)
+            parts.append((task.encoder.embed_images(generated), generated.labels, total / len(generated)))
+    weighted = ((x, labels, np.float32(weight * len(labels) * class_weights(labels))) for x, labels, weight in parts)
+    columns = zip(*weighted, strict=True)
     features, labels, example_weights = map(np.concatenate, columns)
     return Embedded(features, labels, example_weights, task.text)
 
 
-class ClosedForm(Classifier):
+class OnEmbeddings(ClosedForm):
     """A subclass gives `solve`. A key of `grid` that the config leaves unset is chosen on the validation pictures or,
     where there are none, takes its value from `usual`."""
 
     grid: ClassVar[Mapping[str, tuple[float, ...]]]
     averages_crops: ClassVar[bool] = True
+    features_name = SUMMARY
 
     @classmethod
     def usual(cls, shots: float) -> dict[str, float]:
@@ -106,14 +115,14 @@ class ClosedForm(Classifier):
         return {}
 
     @classmethod
-    def create(cls, task: Task, config: ConfigDict) -> Self:
+    def fit(cls, task: Task, config: ConfigDict) -> Fitted:
         given = {key: config[key] for key in cls.grid if config[key] is not None}
         if wrong := [key for key, value in given.items() if not 0 < value < np.inf]:
             raise UserError(f"{wrong[0]} must be above 0. Leave it unset to have it chosen.")
         examples = embed_examples(task, config, cls.averages_crops)
         values, confidence = cls.usual(float(examples.weights.sum()) / task.classes) | given, 1.0
         if task.validation is not None:
-            embeddings, labels = embed_images(task.clip, task.validation), task.validation.labels
+            embeddings, labels = task.encoder.embed_images(task.validation), task.validation.labels
 
             def outcome(point: dict[str, float]) -> tuple[float, float, float]:
                 logits = np.asarray(cls.scores(cls.solve(examples, **point), embeddings))
@@ -123,19 +132,18 @@ class ClosedForm(Classifier):
             axes = [(given[key],) if key in given else choices for key, choices in cls.grid.items()]
             points = [dict(zip(cls.grid, point, strict=True)) for point in itertools.product(*axes)]
             (*_, confidence), values = min(((outcome(point), point) for point in points), key=lambda pair: pair[0])
-        task.findings.update(values)
         model = cls(task.clip, task.classes, nnx.Rngs(0), **cls.sizes(examples))
         arrays = cls.solve(examples, **values) | {"confidence": confidence}
-        return weights.replace(model, {name: np.asarray(array, np.float32) for name, array in arrays.items()})
+        return Fitted(weights.replace(model, {name: np.asarray(a, np.float32) for name, a in arrays.items()}), values)
 
     def encode(self, pixels: jax.Array) -> Features:
-        return {"tokens": self.tower.cls(pixels)[:, None]}
+        return summary_features(self.tower, pixels)
 
     def branches(self, features: Features, keys: Keys = None) -> list[jax.Array]:
         return [self.scores(weights.arrays(self, Buffer), unit(features["tokens"][:, 0]))]
 
 
-class LinearForm(ClosedForm):
+class LinearForm(OnEmbeddings):
     """`embedding @ kernel + bias`."""
 
     averages_crops = False
@@ -149,7 +157,7 @@ class LinearForm(ClosedForm):
         return jnp.matmul(embeddings, arrays["kernel"], precision="highest") + arrays["bias"]
 
 
-class CacheForm(ClosedForm):
+class CacheForm(OnEmbeddings):
     """CLIP's logits, plus `exp(-beta (1 - cosine with each key)) @ values`."""
 
     def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs, *, cached: int) -> None:
@@ -158,13 +166,13 @@ class CacheForm(ClosedForm):
         self.keys, self.values = Buffer(jnp.zeros((cached, clip.config.output))), Buffer(jnp.zeros((cached, classes)))
 
     @classmethod
-    def create(cls, task: Task, config: ConfigDict) -> Self:
+    def fit(cls, task: Task, config: ConfigDict) -> Fitted:
         if (count := len(task.shots) + len(task.synthetic or ())) > MOST_CACHED:
             raise UserError(
                 f"{cls.kind} takes at most {MOST_CACHED:,} pictures, and there are {count:,}. "
                 "Lower data.shots, or give fewer generated images."
             )
-        return super().create(task, config)
+        return super().fit(task, config)
 
     @classmethod
     def sizes(cls, examples: Embedded) -> dict[str, int]:

@@ -25,6 +25,11 @@ class Coop(TunedText):
     def create(cls, task: Task, config: ConfigDict) -> Self:
         if not 1 <= config.context <= (most := task.clip.text.config.context // 2):
             raise UserError(f"context must be from 1 to {most}, to leave room for the names, not {config.context}.")
+        if not task.clip.text.config.causal:
+            raise UserError(
+                f"coop puts its vectors after a start token, and the text tower of {task.clip.files.source} has none. "
+                "Set clip to a CLIP model, or use baselines/clip_adapter."
+            )
         return cls(task.clip, task.classes, nnx.Rngs(config.seed), context=config.context).started(task)
 
     def settings(self) -> dict[str, Any]:
@@ -37,4 +42,4 @@ class Coop(TunedText):
 
     def embed_ids(self, ids: jax.Array) -> jax.Array:
         vectors = self.text_tower.vocabulary[...][ids].at[:, 1 : 1 + self.context.shape[0]].set(self.context[...])
-        return self.text_tower.from_vectors(vectors, ids.argmax(-1))
+        return self.text_tower(ids, vectors)

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.layers.linear import Linear
-from imaginefsl_jax.layers.lora import Lora
+from imaginefsl_jax.layers.lora import Lora, LoraConfig
 from imaginefsl_jax.layers.noise import Keys
 from imaginefsl_jax.methods.baselines.tuned import TunedText
 from imaginefsl_jax.methods.classifier import Features
@@ -20,9 +20,9 @@ from imaginefsl_jax.backbones.backbone import Backbone
 
 
 class QueryValueLora(Lora):
-    def __init__(self, layer: Linear, rank: int, alpha: float, dropout: float, rngs: nnx.Rngs) -> None:
-        super().__init__(layer, 2, rank, alpha, dropout, rngs)
-        self.up = nnx.Param(jnp.zeros((rank, 2 * layer.kernel.shape[1] // 3)))
+    def __init__(self, layer: Linear, config: LoraConfig, rngs: nnx.Rngs) -> None:
+        super().__init__(layer, 2, config, rngs)
+        self.up = nnx.Param(jnp.zeros((config.rank, 2 * layer.kernel.shape[1] // 3)))
 
     def _spread_up(self) -> jax.Array:
         query, value = jnp.split(super()._spread_up(), 2, axis=1)
@@ -32,12 +32,12 @@ class QueryValueLora(Lora):
 class Disef(TunedText):
     kind = "disef"
 
-    def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs, *, lora: Mapping[str, Any]) -> None:
+    def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs, *, lora: LoraConfig) -> None:
         super().__init__(clip, classes, rngs)
         self.tower, self.text_tower = weights.replace(clip.image, {}), weights.replace(clip.text, {})
         block: Any
         for block in (*self.tower.stack.blocks, *self.text_tower.stack.blocks):
-            block.mixer.qkv.lora = QueryValueLora(block.mixer.qkv, **lora, rngs=rngs)
+            block.mixer.qkv.lora = QueryValueLora(block.mixer.qkv, lora, rngs)
 
     @classmethod
     def create(cls, task: Task, config: ConfigDict) -> Self:
@@ -54,7 +54,7 @@ class Disef(TunedText):
         return {"pixels": pixels}
 
     def embed(self, features: Features, keys: Keys) -> jax.Array:
-        return self.tower.cls(features["pixels"], keys)
+        return self.tower.summary(features["pixels"], keys)
 
     def example_bytes(self) -> int:
         return self.tower.example_bytes()

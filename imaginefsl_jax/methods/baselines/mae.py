@@ -75,8 +75,7 @@ class Mae(WithoutTeacher):
         }
 
     def encode(self, chunk: Batch) -> Batch:
-        seen = jnp.take_along_axis(self.tower.embed(chunk["image"]), chunk["order"][:, : 1 + self.visible, None], 1)
-        return chunk | {"tokens": self.tower.project(self.tower.stack(seen))}
+        return chunk | {"tokens": self.tower.of_patches(chunk["image"], chunk["order"][:, 1 : 1 + self.visible] - 1)}
 
     def loss(self, chunk: Batch, step: jax.Array) -> tuple[jax.Array, Metrics]:
         c = self.tower.config

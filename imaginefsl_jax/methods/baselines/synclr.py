@@ -66,7 +66,7 @@ class SynClr(Pretraining):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup.steps)
         config, rngs = setup.config, nnx.Rngs(setup.config.seed)
-        self.tower, self.clip = setup.clip.image, tuple(setup.clip.identity().items())
+        self.tower, self.clip = setup.clip.image, setup.clip.identity
         self.student = SynClrNetwork(setup, rngs)
         self.teacher = weights.with_role(self.student, Buffer)
         self.predictor = ContrastHead(config.contrast.size, config.contrast.hidden, config.contrast.size, 2, rngs)

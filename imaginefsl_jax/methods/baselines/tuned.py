@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from imaginefsl_jax.evaluation.encoder import SUMMARY, summary_features
 from imaginefsl_jax import weights
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.evaluation.inference import compiled
@@ -25,10 +26,11 @@ class Tuned(Classifier):
     """Cosines of images and classes. No trained weight belongs to a class, so all carry over to other classes."""
 
     needs_names = True
+    features_name = SUMMARY
 
     def __init__(self, clip: Backbone, classes: int, rngs: nnx.Rngs) -> None:
         super().__init__(clip, classes, rngs)
-        self.text = Buffer(jnp.zeros((classes, clip.config.output)))
+        self.text, self.scale = Buffer(jnp.zeros((classes, clip.config.output))), clip.scale
 
     def started(self, task: Task) -> Self:
         """With the trained weights of `pretrained`, a run of the same method, if there is one."""
@@ -47,11 +49,11 @@ class Tuned(Classifier):
             )
         except ValueError as error:
             raise UserError(
-                f"pretrained has other settings ({error}). Use {task.pretrained.spec['settings']}."
+                f"pretrained has other settings ({error}). Use {task.pretrained.settings}."
             ) from error
 
     def encode(self, pixels: jax.Array) -> Features:
-        return {"tokens": self.tower.cls(pixels)[:, None]}
+        return summary_features(self.tower, pixels)
 
     def embed(self, features: Features, keys: Keys) -> jax.Array:
         """The images' embeddings."""
@@ -61,16 +63,14 @@ class Tuned(Classifier):
         return self.text[...]
 
     def branches(self, features: Features, keys: Keys = None) -> list[jax.Array]:
-        return [self._cosine_logits(features, self.class_embeddings(training=keys is not None), keys)]
+        text = self.class_embeddings(training=keys is not None)
+        return [self.scale * jnp.matmul(unit(self.embed(features, keys)), text.T, precision="highest")]
 
-    def unseen_logits(self, features: Features, text: jax.Array) -> jax.Array:
-        return self._cosine_logits(features, text, None)
+    def embedding(self, features: Features) -> jax.Array:
+        return unit(self.embed(features, None))
 
     def example_bytes(self) -> int:
         return self.tower.forward_bytes()
-
-    def _cosine_logits(self, features: Features, text: jax.Array, keys: Keys) -> jax.Array:
-        return CLIP_SCALE * jnp.matmul(unit(self.embed(features, keys)), text.T, precision="highest")
 
 
 class TunedText(Tuned):
@@ -96,7 +96,7 @@ class TunedText(Tuned):
 
     def token_ids(self, task: Task) -> np.ndarray:
         ids = task.clip.tokenizer(self.prompts(task))
-        return ids[:, : ids.argmax(-1).max() + 1]
+        return ids[:, : task.clip.text.config.read_at(ids).max() + 1]
 
     def class_embeddings(self, training: bool) -> jax.Array:
         return _embed_prompts(self, self.ids[...]) if training else self.text[...]

@@ -12,15 +12,20 @@ from imaginefsl_jax.evaluation.scores import class_weights
 class Level:
     """One stretch of the feature vector: the moments of a block of a tower, or a tower's embedding."""
 
-    columns: slice
+    start: int
+    stop: int
     parts: int  # of equal size, each scaled to unit length
     is_embedding: bool
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.start, self.stop)
 
 
 def lay_out(sizes: Sequence[tuple[int, int, bool]]) -> tuple[Level, ...]:
     """Levels one after another, from the width, the number of parts and `is_embedding` of each."""
     ends = np.cumsum([0, *(width * parts for width, parts, _ in sizes)]).tolist()
-    return tuple(Level(slice(*ends[n : n + 2]), parts, embedding) for n, (_, parts, embedding) in enumerate(sizes))
+    return tuple(Level(ends[n], ends[n + 1], parts, embedding) for n, (_, parts, embedding) in enumerate(sizes))
 
 
 def centre_of(features: np.ndarray, labels: np.ndarray) -> np.ndarray:

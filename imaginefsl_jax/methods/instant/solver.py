@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from imaginefsl_jax.evaluation.fusion import trust
+from imaginefsl_jax.evaluation.fusion import accuracy, trust
 from imaginefsl_jax.methods.instant import scaling, unlabelled
 from imaginefsl_jax.methods.instant.ridge import Shots, regress
 from imaginefsl_jax.methods.instant.scaling import Level
@@ -25,7 +25,7 @@ _TRUST_WITHOUT_NAMES = 0.85
 @dataclasses.dataclass(frozen=True)
 class Encoded:
     features: np.ndarray  # overwritten by the solver, since there may be gigabytes of them
-    names: np.ndarray  # the zero-shot logits of `relative_to_best`
+    names: np.ndarray  # zero-shot logits, all 0 if no class has a name
     labels: np.ndarray
 
 
@@ -42,11 +42,6 @@ class Solution:
     level_weights: np.ndarray
     held_out: np.ndarray  # the shots' logits; NaN for those that cannot be held out
     measurements: dict[str, Any]
-
-
-def relative_to_best(logits: Any, named: Any) -> Any:
-    """Each class's zero-shot logit less the best. A class without a name is as good as the best. For NumPy or JAX."""
-    return (logits - (logits - 1e4 * ~named).max(-1, keepdims=True)) * named
 
 
 def solve(
@@ -68,7 +63,7 @@ def solve(
     folds = layout.folds() if holds_out else []
     measured = np.sort(np.concatenate([np.zeros(0, int), *folds]))
 
-    trust_in_names = trust(shots.names, labels)
+    trust_in_names = trust(shots.names, labels) if labels.any() else 0.0
     level_prior = _level_prior(levels, trust_in_names if shots.names.any() else _TRUST_WITHOUT_NAMES)
     shares = level_prior / level_prior.sum()
     # Names and generated pictures never saw the shots, so every shot can judge them, even a class's only one.
@@ -144,9 +139,13 @@ def _generated_expert(
 
 
 def _with_unlabelled(solution: Solution, shots: Encoded, dump: Encoded, levels: Sequence[Level]) -> Solution:
+    if not (readable := dump.features.any(1)).all():  # A picture that could not be read has a row of zeros.
+        dump = Encoded(dump.features[readable], dump.names[readable], dump.labels[readable])
     scaling.scale_in_place(dump.features, solution.centre, solution.spread, levels)
     start = unlabelled.LinearLogits(solution.kernel, solution.bias, solution.name_weight)
+    measured = ~np.isnan(solution.held_out[:, 0])
+    held_out = accuracy(solution.held_out[measured], shots.labels[measured]) if measured.any() else None
     taught, measurements = unlabelled.self_train(
-        start, shots.features, shots.labels, dump.features, dump.names, levels, solution.level_weights
+        start, shots.features, shots.labels, dump.features, dump.names, levels, solution.level_weights, held_out
     )
     return dataclasses.replace(solution, **vars(taught), measurements=solution.measurements | measurements)

@@ -10,16 +10,19 @@ from scipy.special import softmax
 from imaginefsl_jax.methods.instant.ridge import RIDGE, invert_in_place
 from imaginefsl_jax.methods.instant.scaling import Level
 
-_ROUNDS = 10
+_ROUNDS = 15
 _GUESS_RIDGE = 2 * RIDGE
 # What a round keeps of the names' logits and of the shots' logits.
-_KEPT_NAMES, _KEPT_SHOTS = 0.8, 0.4
+_KEPT_NAMES, _KEPT_SHOTS = 0.7, 0.4
 # A class's scores are divided by this power of its share of the pictures, or else large classes swallow small ones.
-_DAMPING = 0.7
+_DAMPING = 0.85
 # A walk from the shots, from each picture to one of its nearest, visits a stranger less than this share of the average.
 _WALK_STEPS, _FEWEST_VISITS = 10, 0.1
 # The unlabelled pictures count for nothing below the first of each pair, and in full from the second.
-_EVENNESS, _COVERAGE = (0.55, 0.75), (0.25, 0.45)
+_EVENNESS, _COVERAGE = (0.62, 0.8), (0.25, 0.45)
+# Likewise for the shots' own classifier, since guesses that are often wrong teach the wrong clusters: its held-out
+# accuracy or, where no shot can be held out, its mean confidence.
+_ACCURACY, _CONFIDENCE = (0.65, 0.78), (0.45, 0.57)
 _BLOCK = 1024
 
 
@@ -38,6 +41,7 @@ def self_train(
     dump_names: np.ndarray,
     levels: Sequence[Level],
     level_weights: np.ndarray,
+    held_out_accuracy: float | None,
 ) -> tuple[LinearLogits, dict[str, Any]]:
     """`shots` and `dump` are scaled features, and are overwritten. `start` was learned from the shots alone."""
     count, classes, strength = len(shots), len(start.bias), np.float32(level_weights.sum())
@@ -48,7 +52,11 @@ def self_train(
         return start, measurements
     from_shots, from_names = (dump @ start.kernel + start.bias)[kept], start.name_weight * dump_names[kept]
     logits = from_shots + from_names
-    if not (weight := _ramp(_evenness(logits), *_EVENNESS)):
+    if held_out_accuracy is None:
+        weight = _ramp(softmax(logits, axis=1).max(1).mean(), *_CONFIDENCE)
+    else:
+        weight = _ramp(held_out_accuracy / 100, *_ACCURACY)
+    if not (weight := weight * _ramp(_evenness(logits), *_EVENNESS)):
         return start, measurements
 
     column_weights = np.empty(shots.shape[1], np.float32)
@@ -76,8 +84,8 @@ def self_train(
         masses = targets.sum(0)
         factors = strength * (masses / masses.mean()) ** -_DAMPING
         coefficients = inverse @ targets
-        without_itself = (targets - coefficients / np.diag(inverse)[:, None])[count:]
-        logits = _KEPT_NAMES * from_names + _KEPT_SHOTS * from_shots + factors * without_itself
+        without_itself = factors * (targets - coefficients / np.diag(inverse)[:, None])
+        logits = _KEPT_NAMES * from_names + _KEPT_SHOTS * from_shots + without_itself[count:]
     coefficients *= factors
     learned = column_weights[:, None] * (shots.T @ coefficients[:count] + dump.T @ coefficients[count:])
     of_shots, of_names = (1 - weight * (1 - share) for share in (_KEPT_SHOTS, _KEPT_NAMES))
