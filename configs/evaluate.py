@@ -1,14 +1,33 @@
 """Scores a saved model on a labelled set, matching classes by name, and writes a report.
 
-    python main.py --config=configs/evaluate.py --config.model=RUN --config.data.root=LABELLED
+    python main.py --config=configs/evaluate.py RUN LABELLED
 
 It uses the set's test split, or else its validation split, or else all of it.
 """
 
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.config import settings
+from imaginefsl_jax.config import (
+    cache_setting,
+    label_column_setting,
+    moved_clip_setting,
+    precision_setting,
+    settings,
+    templates_setting,
+)
+from imaginefsl_jax.setting import Setting
 
 
 def get_config() -> ConfigDict:
-    return settings("evaluate", model="", data={"root": "", "templates": ""}, clip="", precision="auto")
+    return settings(
+        "evaluate",
+        model=Setting("", "The workdir of a run, or its model/ folder.", place=1),
+        data={
+            "root": Setting("", "The labelled pictures to score it on.", place=2),
+            "label_column": label_column_setting(),
+            "templates": templates_setting(),
+        },
+        clip=moved_clip_setting(),
+        precision=precision_setting(),
+        cache=cache_setting(),
+    )

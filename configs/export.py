@@ -14,8 +14,14 @@ Set clip only if the model's CLIP weights have moved. See docs/pytorch.md.
 
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.config import settings
+from imaginefsl_jax.config import moved_clip_setting, settings
+from imaginefsl_jax.setting import Setting
 
 
 def get_config() -> ConfigDict:
-    return settings("export", model="", format="torch", clip="")
+    return settings(
+        "export",
+        model=Setting("", "The model to write.", place=1),
+        format=Setting("torch", "One of the formats above."),
+        clip=moved_clip_setting(),
+    )

@@ -8,19 +8,21 @@
 
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.config import settings
+from imaginefsl_jax.config import moved_clip_setting, precision_setting, settings
+from imaginefsl_jax.setting import POSITIVE, Range, Setting
 
 
 def get_config() -> ConfigDict:
+    panels = Range(least=1, most=32)
     return settings(
         "figures",
-        models=(),
-        images="",  # a file, a folder or a glob
-        pictures=6,  # at most so many of them, evenly spaced
-        components=10,  # features in the histograms, drawn by the seed
-        bandwidth=1.0,  # of the density curves, as a multiple of Scott's rule
-        tables=(),
-        format="png",  # png, pdf or svg
-        clip="",
-        precision="auto",
+        models=Setting((), "The runs whose adapters are drawn.", place=1),
+        images=Setting("", "The pictures to show them on: a file, a folder or a glob.", place=2),
+        pictures=Setting(6, "The most pictures to show, evenly spaced.", panels),
+        components=Setting(10, "The features in the histograms, drawn by the seed.", panels),
+        bandwidth=Setting(1.0, "The width of the density curves, as a multiple of Scott's rule.", POSITIVE),
+        tables=Setting((), "The runs of the table job whose accuracy is drawn against shots."),
+        format=Setting("png", "The type of the files.", ("png", "pdf", "svg")),
+        clip=moved_clip_setting(),
+        precision=precision_setting(),
     )

@@ -8,23 +8,20 @@ picture. Without data.root, fractals stand in. docs/pretraining.md explains the 
 
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.config import DEFAULT_CLIP, adapter_settings, automatic, loop_settings, settings
+from imaginefsl_jax.config import adapter_settings, base_set_settings, drop_path_setting, settings, teacher_settings
+from imaginefsl_jax.setting import NOT_NEGATIVE, Setting
 
 
 def get_config() -> ConfigDict:
     return settings(
         "homdino",
-        data={"root": "", "fractal_categories": 1000},
-        clip=DEFAULT_CLIP,
         adapter=adapter_settings(),
-        heads={"hidden": 1024, "bottleneck": 256, "prototypes": 4096},
-        steps=automatic(int),  # from epochs
-        epochs=100,
-        batch_size=automatic(int),  # 200 pairs, or the nearest number that the devices share
-        learning_rate=automatic(float),  # 1e-4 x batch_size / 1024
-        final_learning_rate=5e-6,
-        teacher_momentum=0.996,
-        drop_path=0.1,
-        mim_weight=1.0,
-        **loop_settings(checkpoint_every=500),
+        final_learning_rate=Setting(5e-6, "The learning rate at the last step.", NOT_NEGATIVE),
+        drop_path=drop_path_setting(0.1),
+        **teacher_settings(momentum=0.996),
+        **base_set_settings(
+            epochs=100,
+            batch_size="200 pairs, or the nearest number that the devices share",
+            learning_rate="1e-4 x batch_size / 1024",
+        ),
     )

@@ -8,9 +8,10 @@ docs/speed.md has its measured speed and accuracy.
 from ml_collections import ConfigDict
 
 from imaginefsl_jax.config import load_config
+from imaginefsl_jax.setting import Setting
 
 
 def get_config() -> ConfigDict:
     config = load_config("homdino")
-    config.fixed_mask_token = True
+    config.fixed_mask_token = Setting(True, "Keeps the mask token at zero, so that no gradient crosses the tower.")
     return config

@@ -9,13 +9,15 @@ See docs/fractals.md.
 from ml_collections import ConfigDict
 
 from imaginefsl_jax.config import settings
+from imaginefsl_jax.setting import COUNT, Range, Setting
 
 
 def get_config() -> ConfigDict:
     return settings(
         job="ofdb_generate",
-        categories=1000,
-        dimensions=2,
-        # Draw stored systems instead of searching: a folder of the authors' CSV files, or a manifest.
-        parameters="",
+        categories=Setting(1000, "The number of fractals. The paper uses 1000 and 21000.", COUNT),
+        dimensions=Setting(2, "Whether the fractals are 2D or 3D.", Range(least=2, most=3)),
+        parameters=Setting(
+            "", "Stored systems to draw instead of searching: a manifest, or the authors' CSV files.", place=1
+        ),
     )

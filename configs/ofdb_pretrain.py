@@ -6,51 +6,67 @@
 See docs/ofdb.md.
 """
 
+import math
+
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.config import automatic, loop_settings, settings
+from imaginefsl_jax.config import drop_path_setting, label_column_setting, loop_settings, settings, weight_decay_setting
+from imaginefsl_jax.setting import COUNT, NOT_NEGATIVE, SHARE, Range, Setting
 
 
 def get_config() -> ConfigDict:
+    magnitude = Range(least=0, most=10)
     return settings(
         job="ofdb_pretrain",
         data={
-            # An ofdb_generate or ofdb_prune workdir, the authors' CSV files, or labelled pictures. Empty: generate.
-            "root": "",
-            "categories": automatic(int),  # 1000, or all in data.root
-            "dimensions": automatic(int),  # 2, or those of data.root
-            "dots": "",  # "pattern" or "texture"
-            # The controls, for labelled pictures: so many of each class, in "colour", "grey", "otsu" or "canny".
-            "shots": automatic(int),
-            "control": "colour",
-            "device_gigabytes": 4.0,  # Pictures that need more are read and cropped by the host.
+            "root": Setting(
+                "",
+                "A workdir of ofdb_generate or ofdb_prune, the authors' CSV files, or labelled pictures. "
+                "Without it, new fractals are generated.",
+                place=1,
+            ),
+            "label_column": label_column_setting(),
+            "categories": Setting(int, "The number of fractals. Unset, 1000, or all in data.root.", COUNT),
+            "dimensions": Setting(
+                int, "Whether the fractals are 2D or 3D. Unset, 2, or as in data.root.", Range(least=2, most=3)
+            ),
+            "dots": Setting("", "Draws a fractal's dots anew at each step, by pattern or by texture."),
+            "shots": Setting(int, "For labelled pictures, the number of each class to keep.", COUNT),
+            "control": Setting("colour", "For labelled pictures, how they are shown: colour, grey, otsu or canny."),
+            "device_gigabytes": Setting(
+                4.0,
+                "Pictures that need more memory than this are read and cropped by the host.",
+                Range(least=0, most=math.inf),
+            ),
         },
-        pretrained="",
+        pretrained=Setting("", "A network to start from: a workdir, its model/ folder or a timm .pth file."),
         network={
-            "name": automatic(str),  # vit_tiny, vit_base, gmlp_tiny or resnet50; by default `pretrained`'s or the first
-            "image_size": automatic(int),
-            "patch": automatic(int),
-            "width": automatic(int),
-            "depth": automatic(int),
-            "heads": automatic(int),
+            "name": Setting(
+                str, "vit_tiny, vit_base, gmlp_tiny or resnet50. Unset, the pretrained one, or else vit_tiny."
+            ),
+            "image_size": Setting(int, "The side of its pictures, in place of the network's own.", COUNT),
+            "patch": Setting(int, "The side of its patches, in place of the network's own.", COUNT),
+            "width": Setting(int, "Its width, in place of the network's own.", COUNT),
+            "depth": Setting(int, "Its blocks, in place of the network's own.", COUNT),
+            "heads": Setting(int, "Its attention heads, in place of the network's own.", COUNT),
         },
-        steps=240_000,
-        batch_size=automatic(int),  # 256
-        optimizer="adamw",
-        learning_rate=1e-3,  # for a batch of 512
-        weight_decay=0.05,
-        warmup=15_238 / 240_000,  # the share of the steps
-        drop_path=0.1,
-        label_smoothing=0.1,
+        steps=Setting(240_000, "The length of the run.", COUNT),
+        batch_size=Setting(int, "The pictures in a step. Unset, 256.", COUNT),
+        optimizer=Setting("adamw", "The optimizer.", ("adamw", "sgd")),
+        learning_rate=Setting(1e-3, "The highest learning rate, for a batch of 512.", NOT_NEGATIVE),
+        weight_decay=weight_decay_setting(0.05),
+        warmup=Setting(15_238 / 240_000, "The share of the steps over which the learning rate rises.", SHARE),
+        drop_path=drop_path_setting(0.1),
+        label_smoothing=Setting(0.1, "The share of each label that is spread over all classes.", SHARE),
         augment={
-            "smallest_crop": 0.08,
-            "horizontal_flip": 0.5,
-            "vertical_flip": 0.5,
-            "magnitude": 9.0,  # of RandAugment
-            "magnitude_deviation": 0.5,
-            "erasing": 0.25,
-            "mixup": 0.8,
-            "cutmix": 1.0,
+            "smallest_crop": Setting(0.08, "The least share of a picture in a crop.", SHARE),
+            "horizontal_flip": Setting(0.5, "The chance of a flip from left to right.", SHARE),
+            "vertical_flip": Setting(0.5, "The chance of a flip from top to bottom.", SHARE),
+            "magnitude": Setting(9.0, "The mean strength of RandAugment.", magnitude),
+            "magnitude_deviation": Setting(0.5, "The standard deviation of that strength.", magnitude),
+            "erasing": Setting(0.25, "The chance that a box is erased.", SHARE),
+            "mixup": Setting(0.8, "The Beta parameter of Mixup; 0 turns it off.", NOT_NEGATIVE),
+            "cutmix": Setting(1.0, "The Beta parameter of CutMix; 0 turns it off.", NOT_NEGATIVE),
         },
         **loop_settings(checkpoint_every=5000, log_every=50),
     )

@@ -7,15 +7,16 @@ The workdir is a `data.root` for ofdb_pretrain. See docs/ofdb.md.
 
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.config import settings
+from imaginefsl_jax.config import precision_setting, settings
+from imaginefsl_jax.setting import COUNT, SHARE, Setting
 
 
 def get_config() -> ConfigDict:
     return settings(
         job="ofdb_prune",
-        model="",
-        data={"root": ""},  # The categories' parameters, if they are no longer in the model's workdir.
-        categories=1000,
-        easy=0.5,  # the share of easy categories among those kept
-        precision="auto",
+        model=Setting("", "The workdir of an ofdb_pretrain run.", place=1),
+        data={"root": Setting("", "The categories' parameters, if they are no longer in the model's workdir.")},
+        categories=Setting(1000, "The number of categories to keep.", COUNT),
+        easy=Setting(0.5, "The share of easy categories among those that are kept.", SHARE),
+        precision=precision_setting(),
     )

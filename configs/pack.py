@@ -7,15 +7,19 @@ See docs/data.md.
 
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.config import settings
+from imaginefsl_jax.config import label_column_setting, settings
+from imaginefsl_jax.setting import COUNT, Range, Setting
 
 
 def get_config() -> ConfigDict:
     return settings(
         job="pack",
-        data={"root": ""},
-        # The shorter side, in pixels. HoM-DINO's smallest square crop (0.32 of the area) still has 224 of 400.
-        side=400,
-        quality=95,
-        images_per_shard=2048,
+        data={
+            "root": Setting("", "The pictures to pack, in any layout.", place=1),
+            "label_column": label_column_setting(),
+        },
+        # HoM-DINO's smallest square crop (0.32 of the area) still has 224 pixels of 400.
+        side=Setting(400, "The shorter side, in pixels, that larger pictures shrink to.", COUNT),
+        quality=Setting(95, "The JPEG quality of shrunken pictures.", Range(least=1, most=100)),
+        images_per_shard=Setting(2048, "The pictures in one file, counting all views of a caption as one.", COUNT),
     )

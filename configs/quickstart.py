@@ -8,6 +8,7 @@ It downloads only CLIP, takes a few minutes on two cores, and prints zero-shot b
 from ml_collections import ConfigDict
 
 from imaginefsl_jax.config import load_config
+from imaginefsl_jax.setting import COUNT, Setting
 
 
 def get_config() -> ConfigDict:
@@ -25,5 +26,6 @@ def get_config() -> ConfigDict:
         },
     )
     config.job = "quickstart"
-    config.pretrain_steps = 30
+    config.pretrain_steps = Setting(30, "The length of the pretraining.", COUNT)
+    config.data.get_ref("root").place = 0  # It brings its own pictures.
     return config

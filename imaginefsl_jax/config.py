@@ -1,106 +1,234 @@
-"""Settings: how a config file builds them, and how users' overrides are checked against them."""
+"""Configs: the settings that jobs share, and how a config is found, changed by a user and checked."""
 
-import ast
+import copy
 import math
-import os
 import runpy
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
+from ml_collections import ConfigDict, FrozenConfigDict
 
 from imaginefsl_jax.disk.resources import CONFIGS
-from imaginefsl_jax.errors import UserError, check_choice
+from imaginefsl_jax.errors import UserError, abridged, check_choice
+from imaginefsl_jax.setting import (
+    COUNT,
+    DROP_RATE,
+    NOT_NEGATIVE,
+    POSITIVE,
+    SHARE,
+    Range,
+    Setting,
+    convert,
+    describe,
+    plain,
+)
 
 DEFAULT_CLIP = "timm/vit_base_patch16_clip_224.openai"
-_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-# Keys that mean the same in every job that has them, with their lowest and highest values.
-_RANGES: dict[str, tuple[float, float]] = {
-    "seed": (0, 2**30),
-    **dict.fromkeys(("steps", "epochs", "batch_size", "chunk_size", "checkpoint_every", "log_every"), (1, 2**31 - 1)),
-    **dict.fromkeys(("data.shots", "data.val_shots", "learning_rate", "weight_decay"), (0, math.inf)),
-    **dict.fromkeys(("real_weight", "warmup"), (0, 1)),
-    "crops": (0, 1000),
-    "smallest_crop": (0.001, 1),
-}
+CROP_SHARE = Range(least=0.001, most=1)
+# The jobs whose `method` picks the code that reads their other settings.
+_JOBS_WITH_METHODS = ("few_shot", "homdino")
 
 
 def settings(job: str, **keys: Any) -> ConfigDict:
-    """The config of `job`, a key of `jobs.WORKFLOWS`."""
-    return ConfigDict({"job": job, "name": job, "seed": 0, **keys})
+    """The config of `job`, a key of `jobs.WORKFLOWS`. A key's value is a `Setting`, a plain value or a dict."""
+    seed = Setting(0, "Decides every random choice.", Range(least=0, most=2**30))
+    return ConfigDict({"job": job, "name": job, "seed": seed, **keys})
 
 
 def automatic(kind: type) -> Any:
     """A setting that the job works out unless the user gives it."""
-    return placeholder(kind)
+    return Setting(kind)
+
+
+def precision_setting() -> Setting:
+    choices = ("auto", "float32", "bfloat16", "float16")
+    return Setting("auto", "The operands of matrix products; auto suits the device.", choices)
+
+
+def clip_setting() -> Setting:
+    return Setting(DEFAULT_CLIP, "The picture-and-text model: a Hugging Face id, a folder or a weights file.")
+
+
+def moved_clip_setting() -> Setting:
+    return Setting("", "Where the model's frozen weights are, if they have moved.")
+
+
+def cache_setting() -> Setting:
+    return Setting(True, "Keeps the pictures' frozen features in your cache folder, so that each is encoded once.")
+
+
+def label_column_setting() -> Setting:
+    return Setting("", "The column of a table that has the labels, where that cannot be told.")
+
+
+def templates_setting() -> Setting:
+    return Setting("", 'The prompts: one such as "a photo of a {}.", a file of them, or ensemble.')
+
+
+def drop_path_setting(rate: float) -> Setting:
+    return Setting(rate, "The chance that training skips a block for an example.", DROP_RATE)
+
+
+def weight_decay_setting(decay: float) -> Setting:
+    return Setting(decay, "The strength of weight decay.", NOT_NEGATIVE)
 
 
 def loop_settings(checkpoint_every: int, log_every: int = 10) -> dict[str, Any]:
     """The keys that every training job has."""
     return {
-        "precision": "auto",
-        "chunk_size": automatic(int),
-        "checkpoint_every": checkpoint_every,
-        "log_every": log_every,
+        "precision": precision_setting(),
+        "chunk_size": Setting(int, "The examples that a device takes at once. Set it if memory runs out.", COUNT),
+        "checkpoint_every": Setting(checkpoint_every, "The steps between checkpoints.", COUNT),
+        "log_every": Setting(log_every, "The steps between rows of metrics.jsonl.", COUNT),
     }
 
 
 def few_shot_settings(method: str, **keys: Any) -> ConfigDict:
     """The config of a few-shot method: what all of them take, and its own keys."""
     data = {
-        "root": "",
-        "shots": automatic(int),
-        "val_shots": automatic(int),
-        "synthetic": "",
-        "names": "",
-        "templates": "",
-        "descriptions": "",
-        "targets": (),
+        "root": Setting("", "The labelled pictures: a folder for each class, a table or tfds:NAME.", place=1),
+        "label_column": label_column_setting(),
+        "shots": Setting(int, "The pictures of each class to learn from. Unset, all are used.", NOT_NEGATIVE),
+        "val_shots": Setting(
+            int, "The validation pictures of each class. Unset, min(data.shots, 4), or else all.", NOT_NEGATIVE
+        ),
+        "synthetic": Setting("", "Generated pictures to learn from as well, matched by class name."),
+        "names": Setting("", "A file that gives the classes their names for the prompts."),
+        "templates": templates_setting(),
+        "descriptions": Setting("", "A JSON file with sentences about each class, which join its prompts."),
+        "targets": Setting((), "More labelled sets to score the model on."),
     }
-    common = {"method": method, "data": data, "clip": DEFAULT_CLIP, "precision": "auto", "base_to_new": False}
+    common = {
+        "method": _method_setting(method),
+        "data": data,
+        "clip": clip_setting(),
+        "precision": precision_setting(),
+        "framing": Setting(
+            "auto",
+            "Whether the model sees the whole picture or its central square. With auto it sees the whole, except "
+            "for the paper's methods and baselines on recognised benchmarks.",
+            ("auto", "whole", "centre"),
+        ),
+        "cache": cache_setting(),
+        "base_to_new": Setting(False, "Learns the first half of the classes, and scores each half alone."),
+    }
     return settings("few_shot", **common | keys)
 
 
-def training_settings(learning_rate: float, epochs: int, search: Mapping[str, Any]) -> dict[str, Any]:
+def training_settings(
+    learning_rate: float, epochs: int, search: Mapping[str, Any], weight_decay: float = 1e-4
+) -> dict[str, Any]:
     """The keys of a few-shot method that trains. `search` lists the values to try for some of them."""
+    switches = {
+        "enabled": Setting(search.get("enabled", False), "Tries the search lists, and keeps the best on validation."),
+        "exhaustive": Setting(
+            search.get("exhaustive", True), "Runs every trial to its end, instead of stopping the worse ones early."
+        ),
+    }
     return loop_settings(checkpoint_every=200) | {
-        "pretrained": "",
-        "steps": automatic(int),
-        "epochs": epochs,
-        "batch_size": automatic(int),
-        "learning_rate": learning_rate,
-        "weight_decay": 1e-4,
-        "real_weight": 0.8,
-        "augment": True,
-        "smallest_crop": automatic(float),
-        "search": {"enabled": False, "exhaustive": True, **search},
+        "pretrained": Setting("", "A pretraining run to start from. Without one, training starts from random weights."),
+        "steps": _steps_setting(),
+        "epochs": Setting(epochs, "The passes over the pictures, each of at least 20 steps.", COUNT),
+        "batch_size": Setting(int, "The pictures in a step. Unset, 32, or the paper's 128 for large sets.", COUNT),
+        "learning_rate": Setting(learning_rate, "The highest learning rate.", NOT_NEGATIVE),
+        "weight_decay": weight_decay_setting(weight_decay),
+        "real_weight": _real_weight_setting(),
+        "augment": Setting(True, "Flips and recolours the pictures. Turn it off where that changes their class."),
+        "smallest_crop": Setting(
+            float, "The least share of a picture in a crop. Unset, 0.6, or 0.08 with generated pictures.", CROP_SHARE
+        ),
+        "search": {**search, **switches},
     }
 
 
-def closed_form_settings(method: str, *chosen: str) -> ConfigDict:
-    """The config of a baseline without training. Unset, the `chosen` keys are picked on the validation pictures."""
-    return few_shot_settings(method, crops=10, real_weight=0.8, **{key: automatic(float) for key in chosen})
-
-
-def pretraining_settings(method: str, *, pooling: str, **keys: Any) -> ConfigDict:
-    """The config of another way to pretrain the adapter. `warmup` is a share of the steps."""
-    common = {
-        "method": method,
-        "data": {"root": "", "fractal_categories": 1000},
-        "clip": DEFAULT_CLIP,
-        "adapter": adapter_settings() | {"pooling": pooling},
-        "steps": automatic(int),
-        "batch_size": automatic(int),
-        "learning_rate": automatic(float),
+def lora_settings() -> dict[str, Any]:
+    return {
+        "lora_rank": Setting(16, "The rank of the updates to the attention.", COUNT),
+        "lora_alpha": Setting(32.0, "The updates are scaled by this over their rank.", POSITIVE),
+        "lora_dropout": Setting(0.1, "The dropout on the updates' inputs.", DROP_RATE),
     }
-    return settings("homdino", **common | loop_settings(checkpoint_every=500) | keys)
 
 
-def adapter_settings() -> dict[str, Any]:
+def closed_form_settings(method: str, *chosen: str, **explained: str) -> ConfigDict:
+    """The config of a baseline without training.
+
+    Its own keys, given by name or as KEY=meaning, are picked on the validation pictures unless the user sets them.
+    """
+    own = {
+        key: Setting(float, f"{meaning} Unset, it is chosen on the validation pictures.".strip(), POSITIVE)
+        for key, meaning in (dict.fromkeys(chosen, "") | explained).items()
+    }
+    crops = Setting(10, "The random crops of each picture to learn from.", Range(least=0, most=1000))
+    return few_shot_settings(method, crops=crops, real_weight=_real_weight_setting(), **own)
+
+
+def base_set_settings(epochs: int, batch_size: str, learning_rate: str) -> dict[str, Any]:
+    """The keys of every way to pretrain the adapter. The two texts say what those settings are when unset."""
+    return loop_settings(checkpoint_every=500) | {
+        "data": {
+            "root": Setting("", "The base set. Without one, fractals stand in.", place=1),
+            "label_column": label_column_setting(),
+            "fractal_categories": Setting(1000, "The number of fractals that stand in.", COUNT),
+        },
+        "clip": clip_setting(),
+        "steps": _steps_setting(),
+        "epochs": Setting(epochs, "The passes over the base set.", COUNT),
+        "batch_size": Setting(int, f"The examples in a step. Unset, {batch_size}.", COUNT),
+        "learning_rate": Setting(float, f"The highest learning rate. Unset, {learning_rate}.", NOT_NEGATIVE),
+    }
+
+
+def pretraining_settings(
+    method: str, *, pooling: str, unset: tuple[str, str] = ("the method's own",) * 2, **keys: Any
+) -> ConfigDict:
+    """The config of another way to pretrain the adapter. `unset` describes its batch size and its learning rate."""
+    common = base_set_settings(100, *unset) | {
+        "method": _method_setting(method),
+        "adapter": adapter_settings(pooling),
+        "warmup": Setting(0.05, "The share of the steps over which the learning rate rises.", SHARE),
+        "weight_decay": weight_decay_setting(0.05),
+    }
+    for key, value in keys.items():
+        if isinstance(common.get(key), Setting) and isinstance(value, int | float | str):
+            common[key].set(value)
+        else:
+            common[key] = value
+    return settings("homdino", **common)
+
+
+def teacher_settings(momentum: float) -> dict[str, Any]:
+    """The keys of a pretraining method with an averaged teacher and prototypes."""
+    return {
+        "heads": {
+            "hidden": Setting(1024, "The width of the heads' hidden layers.", COUNT),
+            "bottleneck": Setting(256, "The width of the layer before the prototypes.", COUNT),
+            "prototypes": Setting(4096, "The number of prototypes.", Range(least=2)),
+        },
+        "teacher_momentum": Setting(momentum, "The share of the teacher that a step keeps. It rises to 1.", SHARE),
+        "mim_weight": Setting(1.0, "The weight of the loss on masked patches.", NOT_NEGATIVE),
+    }
+
+
+def adapter_settings(pooling: str = "") -> dict[str, Any]:
     """Unset, these follow the pretrained adapter or else the paper."""
-    return {"depth": automatic(int), "pooling": ""}
+    return {
+        "depth": Setting(int, "The adapter's blocks. Unset, the pretrained adapter's, or else the paper's.", COUNT),
+        "pooling": Setting(pooling, "How tokens become one vector. Unset, the pretrained adapter's way, or else hom."),
+    }
+
+
+def _method_setting(method: str) -> Setting:
+    return Setting(method, "The method that runs. To use another one, choose its config.")
+
+
+def _steps_setting() -> Setting:
+    return Setting(int, "The length of the run, in place of epochs.", COUNT)
+
+
+def _real_weight_setting() -> Setting:
+    return Setting(0.8, "The real pictures' share of the loss, beside generated ones.", SHARE)
 
 
 def config_names() -> list[str]:
@@ -124,25 +252,68 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config
         raise UserError(f"{path} is not a config: it must define get_config(). Start from a file in configs/.")
     config = get_config()
     config.name = path.stem
+    for setting in declared(config).values():  # A config that builds on another has defaults of its own.
+        setting.default = setting.get()
     return override(config, overrides or {})
 
 
 def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
-    known = user_settings(config)
+    """Sets dotted keys in `config` itself, and refuses a value outside its setting's range."""
+    known, rules = user_settings(config), declared(config)
+    collector = next((rule for rule in rules.values() if rule.collects), None)
+    passed_on = {key: value for key, value in overrides.items() if collector is not None and key not in known}
     for key, value in overrides.items():
+        if key in passed_on:
+            continue
         check_choice("setting", key, known)
-        *groups, leaf = key.split(".")
-        group = config[".".join(groups)] if groups else config
+        group, leaf = _group_of(config, key)
+        rule = rules.get(key)
+        example = known[key] if rule is None or known[key] is None else None if rule.automatic else rule.default
         try:
-            group[leaf] = _convert(value, group.get_type(leaf), known[key])
+            group[leaf] = convert(value, group.get_type(leaf), example)
         except (TypeError, ValueError, SyntaxError, KeyError) as error:
-            raise UserError(f"{key} must be {_describe(group.get_type(leaf))}, not {value!r}.") from error
-        if key in _RANGES and isinstance(number := group[leaf], int | float):
-            lowest, highest = _RANGES[key]
-            if not lowest <= number <= highest:
-                bound = f"at most {highest}" if number > highest else f"at least {lowest}"
-                raise UserError(f"{key} must be {bound}, not {value}.")
+            raise UserError(f"{key} must be {describe(group.get_type(leaf))}, not {value!r}.") from error
+        _check_value(key, group[leaf], rules)
+    if collector is not None and passed_on:
+        words = [shlex.quote(f"{key}={_as_typed(value)}") for key, value in passed_on.items()]
+        collector.set(" ".join([collector.get(), *words]).strip())
     return config
+
+
+def checked(config: ConfigDict, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """A copy of `config` with the overrides, once every setting is in its range and its method has all it needs."""
+    config = ConfigDict(config) if isinstance(config, FrozenConfigDict) else copy.deepcopy(config)
+    config.unlock()
+    for key, value in flatten(config).items():
+        if (own := plain(value)) is not value and key not in declared(config):
+            group, leaf = _group_of(config, key)
+            del group[leaf]
+            group[leaf] = own
+    override(config, overrides or {})
+    rules, values = declared(config), user_settings(config)
+    # Plain values, as in a config that a user wrote, are held to the ranges that our own config gives them.
+    rules = {key: rule for key, rule in rules.items() if rule.meaning or rule.allowed}
+    has_plain = any(_rule(key, rules) is None for key in values)
+    other_method = "method" in rules and config.job in _JOBS_WITH_METHODS and config.method != rules["method"].default
+    if (has_plain or other_method) and (bundled := _bundled_for(config)):
+        name, ours = bundled
+        if config.job in _JOBS_WITH_METHODS and _method(ours) == _method(config):
+            _complete(config, name, ours)
+        rules = declared(ours) | rules
+    for key, value in values.items():
+        _check_value(key, value, rules)
+    return config
+
+
+def declared(config: ConfigDict, prefix: str = "") -> dict[str, Setting]:
+    """Each `Setting` under its dotted key. Plain values are left out."""
+    found: dict[str, Setting] = {}
+    for key, value in config.items(preserve_field_references=True):
+        if isinstance(value, ConfigDict):
+            found |= declared(value, f"{prefix}{key}.")
+        elif isinstance(value, Setting):
+            found[f"{prefix}{key}"] = value
+    return found
 
 
 def user_settings(config: ConfigDict) -> dict[str, Any]:
@@ -161,33 +332,69 @@ def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> dict[st
     return flat
 
 
-def _convert(value: Any, kind: type, default: Any) -> Any:
-    if isinstance(value, os.PathLike):
-        value = os.fspath(value)
-    if value is None and default is not None:
-        if kind is str:
-            return ""
-        raise TypeError(value)
-    if not isinstance(value, str):
-        return kind(value) if kind in (tuple, list) else value
-    if kind in (str, type(None)):
-        # Shells leave the ~ of `--config.key=~/photos` as it is.
-        return os.path.expanduser(value) if value.startswith("~/") else value
-    if value == "None" and default is None:
-        return None
-    if kind is bool:
-        return _TRUTH[value.lower()]
-    if kind in (tuple, list):
-        return kind(_item(part, default) for part in value.strip("()[] ").split(",") if part.strip())
-    return kind(value)
+def option_words(text: str) -> dict[str, str]:
+    """The settings in a text of KEY=VALUE words."""
+    try:
+        return dict(word.split("=", 1) for word in shlex.split(text))
+    except ValueError as error:
+        raise UserError(f'options must be KEY=VALUE words, as in "steps=100 clip=ID", not {text!r}.') from error
 
 
-def _item(text: str, default: Any) -> Any:
-    if default and not isinstance(default[0], str):
-        return ast.literal_eval(text.strip())
-    return text.strip(" '\"")
+def _group_of(config: ConfigDict, key: str) -> tuple[ConfigDict, str]:
+    groups, _, leaf = key.rpartition(".")
+    return config[groups] if groups else config, leaf
 
 
-def _describe(kind: type) -> str:
-    words = {int: "a whole number", float: "a number", bool: "True or False", str: "text"}
-    return words.get(kind, "a list with commas between its values")
+def _as_typed(value: Any) -> str:
+    value = plain(value)
+    return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+
+
+def _rule(key: str, rules: Mapping[str, Setting]) -> Setting | None:
+    """The values of a search list are held to the range of the setting that they are tried for."""
+    return rules.get(key, rules.get(key.removeprefix("search.")))
+
+
+def _check_value(key: str, value: Any, rules: Mapping[str, Setting]) -> None:
+    if (rule := _rule(key, rules)) is not None:
+        rule.check(key, value)
+    items = value if isinstance(value, tuple | list) else [value]
+    if any(isinstance(item, float) and math.isnan(item) for item in items):
+        raise UserError(f"{key} must be a number, not nan.")
+
+
+def _method(config: ConfigDict) -> str:
+    return config.get("method", config.job) if config.job in _JOBS_WITH_METHODS else config.job
+
+
+def _bundled_for(config: ConfigDict) -> tuple[str, ConfigDict] | None:
+    """Our config for the job and method of this one or, for a method of the user's, our nearest for the job."""
+
+    def same_job() -> Iterator[tuple[str, ConfigDict]]:
+        for name in sorted(config_names(), key=lambda name: (name.rpartition("/")[2] != _method(config), "/" in name)):
+            if (ours := load_config(name)).job == config.job:
+                yield name, ours
+
+    others = []
+    for name, ours in same_job():
+        if _method(ours) == _method(config):
+            return name, ours
+        others.append((name, ours))
+    keys = flatten(config).keys()
+    return max(others, key=lambda pair: len(keys & flatten(pair[1]).keys()), default=None)
+
+
+def _complete(config: ConfigDict, name: str, ours: ConfigDict) -> None:
+    """Gives `config` the keys of its method that it can go without, and refuses it if it lacks any other."""
+    own, rules = flatten(config), declared(ours)
+    missing = [key for key in rules if key not in own]
+    # A config that differs only in keys which are empty, or which every method has, still describes this method.
+    shared = declared(few_shot_settings(""))
+    if lacking := [key for key in missing if key not in shared and rules[key].default not in ("", ())]:
+        raise UserError(
+            f"The method {_method(config)} needs settings that the config {config.name} lacks: {abridged(lacking)}. "
+            f"Use --config={name} instead."
+        )
+    for key in missing:
+        group, leaf = _group_of(config, key)
+        group[leaf] = rules[key]

@@ -8,10 +8,11 @@ Give the run to ablations/finetune_text as `pretrained`. docs/baselines.md has t
 from ml_collections import ConfigDict
 
 from imaginefsl_jax.config import load_config
+from imaginefsl_jax.setting import NOT_NEGATIVE, Setting
 
 
 def get_config() -> ConfigDict:
     config = load_config("homdino")
-    config.method = "homdino_text"
-    config.clip_weight = 1.0
+    config.method = Setting("homdino_text", "The method that runs.")
+    config.clip_weight = Setting(1.0, "The weight of the CLIP loss on the captions.", NOT_NEGATIVE)
     return config

@@ -8,8 +8,12 @@
 from ml_collections import ConfigDict
 
 from imaginefsl_jax.config import few_shot_settings, training_settings
+from imaginefsl_jax.setting import SHARE, Setting
 
 
 def get_config() -> ConfigDict:
     grid = {"learning_rate": (1e-4, 1e-3, 1e-2), "ratio": (0.2, 0.6)}
-    return few_shot_settings("clip_adapter", ratio=0.2, **training_settings(learning_rate=1e-3, epochs=50, search=grid))
+    ratio = Setting(0.2, "The bottleneck's share of the embedding.", SHARE)
+    return few_shot_settings(
+        "clip_adapter", ratio=ratio, **training_settings(learning_rate=1e-3, epochs=50, search=grid)
+    )

@@ -7,10 +7,10 @@
 
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.config import few_shot_settings, training_settings
+from imaginefsl_jax.config import few_shot_settings, lora_settings, training_settings
 
 
 def get_config() -> ConfigDict:
     grid = {"exhaustive": False, "learning_rate": tuple(2.0**-power for power in range(15, 9, -1))}
-    training = training_settings(learning_rate=2.0**-12, epochs=50, search=grid) | {"weight_decay": 1e-3}
-    return few_shot_settings("disef", lora_rank=16, lora_alpha=32.0, lora_dropout=0.1, **training)
+    training = training_settings(learning_rate=2.0**-12, epochs=50, search=grid, weight_decay=1e-3)
+    return few_shot_settings("disef", **lora_settings(), **training)

@@ -11,4 +11,4 @@ from imaginefsl_jax.config import closed_form_settings
 
 
 def get_config() -> ConfigDict:
-    return closed_form_settings("gda", "alpha")
+    return closed_form_settings("gda", alpha="The weight of the Gaussians' logits.")

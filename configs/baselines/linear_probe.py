@@ -11,4 +11,4 @@ from imaginefsl_jax.config import closed_form_settings
 
 
 def get_config() -> ConfigDict:
-    return closed_form_settings("linear_probe", "inverse_penalty")
+    return closed_form_settings("linear_probe", inverse_penalty="The inverse of the penalty on the weights.")

@@ -8,8 +8,14 @@ Give the run to finetune as `pretrained`. docs/baselines.md has the recipe.
 from ml_collections import ConfigDict
 
 from imaginefsl_jax.config import pretraining_settings
+from imaginefsl_jax.setting import Range, Setting
 
 
 def get_config() -> ConfigDict:
-    # Unless they are set, batch_size is 2048 and learning_rate is 1.5e-4 x batch_size / 256.
-    return pretraining_settings("mae", pooling="cls", epochs=800, warmup=0.05, weight_decay=0.05, mask_ratio=0.75)
+    return pretraining_settings(
+        "mae",
+        pooling="cls",
+        unset=("2048", "1.5e-4 x batch_size / 256"),
+        epochs=800,
+        mask_ratio=Setting(0.75, "The share of the patches that are hidden.", Range(above=0, below=1)),
+    )

@@ -11,4 +11,4 @@ from imaginefsl_jax.config import closed_form_settings
 
 
 def get_config() -> ConfigDict:
-    return closed_form_settings("proker", "beta", "ridge")
+    return closed_form_settings("proker", beta="The sharpness of the kernel.", ridge="The penalty of the regression.")

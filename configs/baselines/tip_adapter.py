@@ -11,4 +11,6 @@ from imaginefsl_jax.config import closed_form_settings
 
 
 def get_config() -> ConfigDict:
-    return closed_form_settings("tip_adapter", "alpha", "beta")
+    return closed_form_settings(
+        "tip_adapter", alpha="The weight of the shots' votes.", beta="The sharpness of the votes."
+    )
