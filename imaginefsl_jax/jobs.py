@@ -7,7 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.config import load_config
+from imaginefsl_jax.config import checked, load_config
 from imaginefsl_jax.devices import process
 from imaginefsl_jax.errors import check_choice
 
@@ -31,15 +31,19 @@ WORKFLOWS = {
 
 
 def run(
-    config: str | ConfigDict, overrides: Mapping[str, Any] | None = None, workdir: str | os.PathLike | None = None
+    config: str | os.PathLike | ConfigDict,
+    overrides: Mapping[str, Any] | None = None,
+    workdir: str | os.PathLike | None = None,
 ) -> dict[str, Any]:
     """Runs a job and returns its results, with the path of its folder under `workdir`.
 
-    For example: `run("homdino", {"data.root": "base_set/", "steps": 1000})`.
+    For example: `run("homdino", {"data.root": "base_set/", "steps": 1000})`. A `ConfigDict` is left unchanged.
     """
-    if isinstance(config, str):
-        config = load_config(config, overrides)
-    check_choice("job", config.job, WORKFLOWS)
+    if not isinstance(config, ConfigDict):
+        config = load_config(os.fspath(config))
+    check_choice("job", config.get("job", ""), WORKFLOWS)
+    config = checked(config, overrides)
     process.set_up()
-    workflow = importlib.import_module(f"imaginefsl_jax.workflows.{WORKFLOWS[config.job]}")
-    return workflow.run(config, os.fspath(workdir) if workdir else None)
+    with process.root_logger_kept():
+        workflow = importlib.import_module(f"imaginefsl_jax.workflows.{WORKFLOWS[config.job]}")
+        return workflow.run(config, os.fspath(workdir) if workdir else None)

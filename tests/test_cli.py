@@ -1,16 +1,19 @@
 import importlib
 import os
+import re
+import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imaginefsl_jax import UserError, cli
-from imaginefsl_jax.config import config_names, load_config
+from imaginefsl_jax import UserError, __version__, cli
+from imaginefsl_jax.config import config_names, load_config, user_settings
 from imaginefsl_jax.errors import require
 from imaginefsl_jax.jobs import WORKFLOWS
 
@@ -24,7 +27,60 @@ def test_help_lists_every_job_without_importing_jax():
         "import sys; from imaginefsl_jax import cli; assert cli.main(['--help']) == 0; assert 'jax' not in sys.modules"
     )
     shown = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    assert set(FIXED_NAMES.split()) <= set(shown.split())
+    assert set(FIXED_NAMES.split()) | set(config_names()) <= set(shown.split())
+    listed = re.findall(r"^  (\S+)  +[A-Z]", shown, re.MULTILINE)
+    assert listed[:2] == ["instant", "predict"] and listed[-1].startswith("ablations/")
+
+
+def test_examples_use_the_command_that_was_typed():
+    command = [sys.executable, "main.py", "instant", "--help"]
+    shown = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert "usage: python main.py instant DATA.ROOT" in shown and "imaginefsl " not in shown
+
+
+def test_the_version_and_a_missing_job(capsys):
+    assert cli.main(["--version"]) == 0 and capsys.readouterr().out == f"imaginefsl {__version__}\n"
+    assert cli.main([]) == 2 and "Name a job first" in capsys.readouterr().err
+    assert cli.main(["instnat", "photos/"]) == 1 and "Did you mean instant?" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("instant photos/", {"data.root": "photos/"}),
+        ("instant --config.base_to_new photos/", {"data.root": "photos/", "base_to_new": True}),
+        ("instant --config.cache no --config.seed 3 photos/", {"data.root": "photos/", "cache": False, "seed": 3}),
+        ("predict runs/birds new/", {"model": "runs/birds", "images": "new/"}),
+        ("predict new/", {"model": "", "images": "new/"}),
+        ("predict runs/birds --config.images=new/", {"model": "runs/birds", "images": "new/"}),
+        ("evaluate runs/birds test/", {"model": "runs/birds", "data.root": "test/"}),
+        ("ofdb_finetune photos/", {"pretrained": "", "data.root": "photos/"}),
+        ("table sets/ --config.clip=mine --config.steps=3", {"data.root": "sets/", "options": "clip=mine steps=3"}),
+    ],
+)
+def test_main_inputs_go_to_their_settings(command, expected):
+    name, *words = command.split()
+    assert expected.items() <= user_settings(cli.read_command(name, words)).items()
+
+
+def test_the_short_form_runs_a_job(colours, tmp_path, capsys):
+    assert cli.main(["pack", str(colours), "--workdir", str(tmp_path / "out")]) == 0
+    assert "num_images: 52" in capsys.readouterr().out
+    assert cli.main(["predict", "run", "a.jpg", "b.jpg"]) == 1
+    assert "predict takes [MODEL] IMAGES. Put quotes" in capsys.readouterr().err
+
+
+def test_sigterm_ends_a_job_that_does_not_train(tmp_path):
+    command = [sys.executable, str(ROOT / "main.py"), "ofdb_generate", "--config.categories=50000", "--workdir=out"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as child:
+        try:
+            while child.poll() is None and not (tmp_path / "out/config.json").exists():
+                time.sleep(0.05)
+            child.send_signal(signal.SIGTERM)
+            message = child.communicate(timeout=120)[1]
+        finally:
+            child.kill()
+    assert child.returncode == 130 and "Stopped." in message and "Traceback" not in message
 
 
 @pytest.mark.parametrize("name", config_names())
@@ -32,13 +88,15 @@ def test_every_config_loads_and_explains_itself(name, capsys):
     assert callable(importlib.import_module(f"imaginefsl_jax.workflows.{WORKFLOWS[load_config(name).job]}").run)
     assert cli.main([f"--config={name}", "--help"]) == 0
     shown = capsys.readouterr().out
-    assert f"configs/{name}.py" in shown and "--config.seed=" in shown
+    assert f"    imaginefsl {name}" in shown and "main.py" not in shown
+    for key in user_settings(load_config(name)):
+        assert re.search(rf"\n  --config\.{re.escape(key)}=.*\n      \w+\W", shown), f"{key} has no meaning."
 
 
 @given(st.text().filter(lambda text: not text.startswith("~/")), st.integers(1, 10**6), st.floats(0, 1))
 def test_values_arrive_as_they_were_typed(text, number, rate):
     words = [f"--config.data.root={text}", "--config.steps", str(number), f"--config.learning_rate={rate}"]
-    config = load_config("configs/finetune.py", cli._overrides([*words, "--config.search.enabled"]))
+    config = cli.read_command("configs/finetune.py", [*words, "--config.search.enabled"])
     assert (config.data.root, config.steps, config.learning_rate, config.search.enabled) == (text, number, rate, True)
 
 
@@ -51,6 +109,9 @@ def test_values_arrive_as_they_were_typed(text, number, rate):
         ("finetune", {"steps": "many"}, "steps must be a whole number"),
         ("finetune", {"steps": 0}, "steps must be at least 1"),
         ("finetune", {"learning_rate": "nan"}, "learning_rate must be at least 0"),
+        ("instant", {"method": "finetune"}, "Use --config=finetune instead"),
+        ("baselines/mae", {"method": "homdino"}, "Use --config=homdino instead"),
+        ("table", {"data__root": ".", "data__shots": 2}, "--config.shots="),
         ("instant", {}, "data.root is not set"),
         ("instant", {"data__root": "no/such/folder"}, "no/such/folder"),
         ("homdino", {"data__root": "no/such/folder"}, "no/such/folder"),

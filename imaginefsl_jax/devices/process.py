@@ -1,8 +1,10 @@
-"""Once-per-process set-up that the command line and the Python API share."""
+"""What belongs to the whole process: logging, and the cache of compiled programs."""
 
+import contextlib
 import functools
 import logging
 import sys
+from collections.abc import Iterator
 
 import jax
 from tqdm.auto import tqdm
@@ -21,12 +23,33 @@ class _AboveProgressBars(logging.Handler):
 
 @functools.cache
 def set_up() -> None:
-    """Turns on our log messages and JAX's persistent compilation cache, unless the caller has configured them."""
+    """Turns on our log messages, unless the caller has configured them."""
     logger = logging.getLogger("imaginefsl_jax")
     if not logger.handlers and logger.level == logging.NOTSET:
         logger.addHandler(_AboveProgressBars())
         logger.setLevel(logging.INFO)
         logger.propagate = False
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+
+
+@contextlib.contextmanager
+def root_logger_kept() -> Iterator[None]:
+    """Keeps absl, which orbax and grain log through, from giving the root logger a handler when it has none."""
+    if logging.root.handlers:
+        yield
+        return
+    stand_in = logging.lastResort or logging.NullHandler()  # What Python uses when there is no handler.
+    logging.root.addHandler(stand_in)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(stand_in)
+
+
+def keep_compilations() -> None:
+    """Turns on JAX's persistent compilation cache for the command line, unless the user has configured it.
+
+    Across hosts it stays off: only process 0 writes it, and the hosts that miss it then wait for that one for ever.
+    """
+    if jax.config.values["jax_compilation_cache_dir"] is None and not hosts.several():
         jax.config.update("jax_compilation_cache_dir", str(resources.cache("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
