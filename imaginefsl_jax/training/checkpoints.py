@@ -1,11 +1,14 @@
 """Asynchronous, atomic checkpoints. They hold whole arrays by name, so any number of devices can resume them."""
 
+import contextlib
+import dataclasses
 import functools
 import json
 import logging
 import os
+import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -14,7 +17,8 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from imaginefsl_jax import hosts
-from imaginefsl_jax.disk.files import is_remote
+from imaginefsl_jax.devices.process import root_logger_kept
+from imaginefsl_jax.disk.files import claim, is_remote
 from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.weights import Arrays, prefixed, under
@@ -33,9 +37,11 @@ class Checkpoints:
     def __init__(self, workdir: epath.Path) -> None:
         self._folder = workdir / "checkpoints"
         self._manager: Any = None
+        self._quiet = contextlib.ExitStack()
         hosts.on_leader(self._open)
 
     def _open(self) -> None:
+        claim(self._folder)
         self._folder.mkdir(parents=True, exist_ok=True)
         options = ocp.CheckpointManagerOptions(
             max_to_keep=2,
@@ -44,8 +50,10 @@ class Checkpoints:
             lightweight_initialize=True,  # Otherwise one damaged checkpoint would hide the other.
             multiprocessing_options=_this_host_alone(),
         )
-        self._manager = ocp.CheckpointManager(self._folder, options=options, item_handlers=_handlers())
-        logging.getLogger("absl").addFilter(_not_a_failed_write)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(_quiet_orbax())
+            self._manager = ocp.CheckpointManager(self._folder, options=options, item_handlers=_handlers())
+            self._quiet = stack.pop_all()
 
     def restore(self, like: Any) -> tuple[int, Any]:
         """The newest sound checkpoint's step and tree, or 0 and `like` if nothing was saved."""
@@ -97,15 +105,15 @@ class Checkpoints:
     def close(self) -> None:
         """Completes the last save without waiting for other hosts, since this one may be leaving alone."""
         if self._manager is not None:
-            try:
+            with self._quiet:
                 self._writing(self._manager.close)
-            finally:
-                logging.getLogger("absl").removeFilter(_not_a_failed_write)
 
     def _writing(self, action: Callable[[], None]) -> None:
         try:
             action()
         except _WRITE_ERRORS as error:
+            if isinstance(sys.unraisablehook, _WithoutLateReplies):
+                sys.unraisablehook.stays = True
             raise UserError(
                 f"A checkpoint could not be written to {self._folder}; older ones are intact. "
                 f"Free some space and run the command again. ({str(error)[:200]})"
@@ -130,12 +138,13 @@ def _read(folder: epath.Path) -> tuple[Arrays, dict[str, Any]] | None:
     """A checkpoint's arrays and header, or None if it is damaged."""
     alone = _this_host_alone()
     try:
-        handlers = _handlers()
-        header = handlers["header"].restore(folder / "header")
-        if header["format_version"] > FORMAT_VERSION:
-            raise UserError(f"{folder} was written by a newer release. Upgrade imaginefsl-jax to open it.")
-        with ocp.Checkpointer(handlers["arrays"], multiprocessing_options=alone) as reader:
-            values = reader.restore(folder / "arrays")
+        with _quiet_orbax():
+            handlers = _handlers()
+            header = handlers["header"].restore(folder / "header")
+            if header["format_version"] > FORMAT_VERSION:
+                raise UserError(f"{folder} was written by a newer release. Upgrade imaginefsl-jax to open it.")
+            with ocp.Checkpointer(handlers["arrays"], multiprocessing_options=alone) as reader:
+                values = reader.restore(folder / "arrays")
         # Orbax returns changed bytes as if they were sound.
         if header.pop("checksum") != _checksum(values, header):
             raise ValueError("its contents have changed")
@@ -147,9 +156,42 @@ def _read(folder: epath.Path) -> tuple[Arrays, dict[str, Any]] | None:
     return values, header
 
 
-def _not_a_failed_write(record: logging.LogRecord) -> bool:
-    """Orbax logs a traceback from each of its threads, and then raises the error that we report."""
-    return not (record.exc_info and isinstance(record.exc_info[1], _WRITE_ERRORS))
+@contextlib.contextmanager
+def _quiet_orbax() -> Iterator[None]:
+    """Leaves out the tracebacks that orbax's threads print before it raises the error that we report."""
+
+    def not_a_failed_write(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and isinstance(record.exc_info[1], _WRITE_ERRORS))
+
+    hook = sys.unraisablehook = _WithoutLateReplies(sys.unraisablehook)
+    logging.getLogger("absl").addFilter(not_a_failed_write)
+    try:
+        with root_logger_kept():
+            yield
+    except Exception:
+        hook.stays = True
+        raise
+    finally:
+        logging.getLogger("absl").removeFilter(not_a_failed_write)
+        if sys.unraisablehook is hook and not hook.stays:
+            sys.unraisablehook = hook.previous
+
+
+@dataclasses.dataclass
+class _WithoutLateReplies:
+    """A `sys.unraisablehook`. When one array fails, orbax closes its event loop with the others still under way.
+
+    TensorStore then complains for each of them, at any later time, so after a failure this hook has to stay.
+    """
+
+    previous: Callable[[Any], object]
+    stays: bool = False
+
+    def __call__(self, lost: Any) -> None:
+        if not (
+            lost.object is None and lost.exc_type is RuntimeError and str(lost.exc_value) == "Event loop is closed"
+        ):
+            self.previous(lost)
 
 
 def _this_host_alone() -> ocp.options.MultiprocessingOptions:

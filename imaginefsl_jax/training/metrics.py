@@ -11,7 +11,7 @@ from typing import Any
 from etils import epath
 
 from imaginefsl_jax import hosts
-from imaginefsl_jax.disk.files import is_remote, write_atomic
+from imaginefsl_jax.disk.files import claim, is_remote, write_atomic
 
 
 def read_metrics(workdir: epath.Path) -> list[dict[str, Any]]:
@@ -29,6 +29,7 @@ class MetricsLog:
         self._path = workdir / "metrics.jsonl"
         self._events = None
         if hosts.is_leader():
+            claim(self._path)
             self._lines = [json.dumps(row) + "\n" for row in read_metrics(workdir) if row["step"] <= step]
             write_atomic(self._path, "".join(self._lines))
             self._events = _Events(workdir / "tensorboard", step)
@@ -65,6 +66,7 @@ class _Events:
         from tensorboardX.proto import event_pb2
 
         self._event = event_pb2.Event
+        claim(folder)
         folder.mkdir(parents=True, exist_ok=True)
         # The suffix keeps apart, and in order, two files that are begun in the same second.
         self.file = EventsWriter(os.fspath(folder / "events"), f".{time.time_ns()}")

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from imaginefsl_jax import hosts, weights
 from imaginefsl_jax.disk.files import open_atomic
-from imaginefsl_jax.errors import UserError, check_choice
+from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.evaluation import plots
 from imaginefsl_jax.evaluation.inference import collect_outputs, compiled
 from imaginefsl_jax.image_set import ImageSet
@@ -24,12 +24,10 @@ from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
 from imaginefsl_jax.workflows.model_files import open_model
 from imaginefsl_jax.workflows.workdir import open_run
 
-_MOST_PANELS = 32
 _SHOWN_SIZE = 224
 
 
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
-    check_choice("format", config.format, ("png", "pdf", "svg"))
     if not (config.models or config.tables):
         raise UserError("There is nothing to draw. Set models and images, or tables, with commas between runs.")
     figures = dict(_adapter_figures(config)) if config.models else {}
@@ -54,13 +52,11 @@ def _titled(paths: Sequence[str]) -> dict[str, str]:
 def _rows(path: str) -> list[dict[str, Any]]:
     try:
         return json.loads((epath.Path(path) / "results.json").read_bytes())["rows"]
-    except (OSError, ValueError, KeyError) as error:
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is not a finished run of the table job. Give the workdir of one.") from error
 
 
 def _adapter_figures(config: ConfigDict) -> Iterator[tuple[str, Any]]:
-    if not (1 <= config.pictures <= _MOST_PANELS and 1 <= config.components <= _MOST_PANELS and config.bandwidth > 0):
-        raise UserError(f"pictures and components must be from 1 to {_MOST_PANELS}, and bandwidth above 0.")
     images = find_images(config.images)
     images = images.select(np.unique(np.linspace(0, len(images) - 1, config.pictures).astype(int)))
     pictures = np.stack([center_crop(images.image(index), _SHOWN_SIZE) for index in range(len(images))])

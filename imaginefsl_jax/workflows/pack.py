@@ -14,7 +14,7 @@ from imaginefsl_jax.devices.threads import ordered_map
 from imaginefsl_jax.disk.files import write_json
 from imaginefsl_jax.errors import UserError, abridged
 from imaginefsl_jax.image_set import ImageSet
-from imaginefsl_jax.inputs import packed, storage
+from imaginefsl_jax.inputs import packed
 from imaginefsl_jax.inputs.crops import shrink
 from imaginefsl_jax.inputs.datasets import open_splits
 from imaginefsl_jax.inputs.loader import tolerated_damage
@@ -26,15 +26,11 @@ logger = logging.getLogger(__name__)
 
 
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
-    if config.side < 1 or config.images_per_shard < 1 or not 1 <= config.quality <= 100:
-        raise UserError("side and images_per_shard must be at least 1, and quality from 1 to 100.")
-    if workdir and storage.same_place(workdir, config.data.root):
-        raise UserError("The packed set would hide the pictures in data.root. Choose another --workdir.")
     splits, name = open_splits(config.data.root)
-    fingerprint = "-".join(images.fingerprint() for images in splits.values())
-    with open_run(config, workdir, inputs={"data.root": fingerprint}) as job:
+    with open_run(config, workdir, inputs={"data.root": list(splits.values())}) as job:
         if job.results is not None:
             return job.results
+        job.reserve("shards", packed.INDEX)
         results: dict[str, Any] = {}
         if hosts.is_leader():
             shards = {split: _pack_split(images, split, job.path, config) for split, images in splits.items()}

@@ -15,6 +15,7 @@ from imaginefsl_jax.methods.registry import pretraining_type
 from imaginefsl_jax.models.clip import load_clip
 from imaginefsl_jax.training.loop import train
 from imaginefsl_jax.training.metrics import read_metrics
+from imaginefsl_jax.workflows.run_record import Input
 from imaginefsl_jax.workflows.workdir import open_run
 
 _SHOWN = ("loss", "teacher_entropy", "teacher_information", "prototypes_in_use", "train_accuracy")
@@ -26,7 +27,9 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     images = base_set(config)
     pretraining.check(images)
     clip = load_clip(config.clip, config.precision)
-    inputs = {"clip": clip.fingerprint} | ({"data.root": images.fingerprint()} if config.data.root else {})
+    inputs: dict[str, Input] = {"clip": clip.fingerprint}
+    if config.data.root:
+        inputs["data.root"] = images
     with open_run(config, workdir, inputs, notes={"clip": clip.identity()}) as job:
         if job.results is not None:
             return job.results
@@ -37,6 +40,9 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
         job.save_model(train(method, batches, batch_size, config, job.path).result())
         last = read_metrics(job.path)[-1] if hosts.is_leader() else {}
         shown = {key: last[key] for key in _SHOWN if key in last}
+        if last and (warning := method.trouble(last)):
+            _logger.warning(warning)
+            shown["warning"] = warning
         return job.finish(shown | {"steps": int(method.steps[...]), "batch_size": batch_size})
 
 

@@ -33,6 +33,7 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     with open_run(config, workdir, {"clip": clip.fingerprint}, notes={"clip": clip.identity()}) as job:
         results = job.results
         if results is None:
+            job.reserve("report.html", "shots.csv")
             if hosts.is_leader():
                 _write_digits(job.path / "digits")
             hosts.wait_for_all()

@@ -37,12 +37,6 @@ _FREE = (
     *(f"{model}.{key}" for model in _MODELS for key in ("url", "key_variable", "batch_size")),
     *(f"{model}.{key}" for model in _MODELS[:2] for key in ("temperature", "max_tokens", "options")),
 )
-_AT_LEAST = {
-    1: ("captions", "views", "attempts", "shards", "network.concurrency", "filter.odds", "counts.examples")
-    + ("llm.max_tokens", "caption_llm.max_tokens", *(f"{model}.batch_size" for model in _MODELS)),
-    0: ("counts.attributes", "counts.backgrounds", "counts.descriptions", "network.retries", "network.timeout")
-    + ("images.size", "images.steps", "images.keep_size", "llm.temperature", "caption_llm.temperature"),
-}
 
 
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
@@ -50,7 +44,8 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     plan = SynthesisPlan.from_config(config)
     if config.dry_run:
         return _forecast(plan, workdir)
-    with open_run(config, workdir, free=_free_settings(workdir), exclusive=config.shards == 1) as job:
+    with open_run(config, workdir, free=_free_settings(workdir), exclusive=config.shards == 1, editable=True) as job:
+        job.reserve(KEPT)  # Before anything is paid for.
         with _shard_lock(job.path, config):
             # A finished run is gone through again, because its files may have been edited since.
             (job.path / "results.json").unlink(missing_ok=True)
@@ -105,10 +100,6 @@ def _forecast(plan: SynthesisPlan, workdir: str | None) -> dict[str, Any]:
 
 def _check(config: ConfigDict) -> None:
     check_choice("stage", config.until, STAGES)
-    for least, keys in _AT_LEAST.items():
-        for key in keys:
-            if not config[key] >= least:
-                raise UserError(f"{key} must be at least {least}, not {config[key]}.")
     if not 0 <= config.shard < config.shards:
         raise UserError(f"shard counts from 0 and must be below shards ({config.shards}), but is {config.shard}.")
     for model in _MODELS:

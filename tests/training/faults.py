@@ -4,13 +4,18 @@ import contextlib
 import os
 import resource
 import signal
+import time
 from unittest import mock
 
+import numpy as np
+from etils import epath
 from training import processes, toy
 
 from imaginefsl_jax import hosts
+from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.training import loop
+from imaginefsl_jax.training.checkpoints import Checkpoints, checkpoint_model
 
 
 @contextlib.contextmanager
@@ -51,6 +56,28 @@ def train_while_the_disk_fills(workdir, step):
         return str(error)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, unlimited)
+    return None
+
+
+def fail_to_read_and_write_many_arrays(workdir):
+    """Most of the arrays are still under way when the first one fails. Returns the message of the write."""
+    arrays = {f"a{n}": np.random.default_rng(n).integers(2**32, size=20000, dtype=np.uint32) for n in range(100)}
+
+    def save(step):
+        with contextlib.closing(Checkpoints(epath.Path(workdir))) as store:
+            store.save(step, arrays, StoredModel("toy", {}, {}))
+
+    save(1)
+    for file in workdir.glob("checkpoints/1/arrays/ocdbt.process_0/d/*"):
+        if file.stat().st_size > 70000:
+            os.truncate(file, 1000)
+    assert checkpoint_model(workdir) is None
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8000, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
+    try:
+        save(2)
+    except UserError as error:
+        time.sleep(0.5)
+        return str(error)
     return None
 
 

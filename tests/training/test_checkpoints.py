@@ -92,9 +92,16 @@ def test_checkpoints_that_cannot_be_used_are_refused_and_kept(two_saved, tmp_pat
     assert "No checkpoint in" in refusal(tree(0))
 
 
+def test_a_failure_among_many_arrays_prints_no_traceback(tmp_path):
+    child = processes.Child(faults.fail_to_read_and_write_many_arrays, tmp_path)
+    assert "older ones are intact" in child.result() and "cannot be read" in child.output()
+    assert "Traceback" not in child.output() and "Event loop" not in child.output()
+
+
 def test_a_full_disk_keeps_the_older_checkpoints(tmp_path):
     child = processes.Child(faults.train_while_the_disk_fills, tmp_path / "run", 12)
     assert "older ones are intact" in child.result() and "ERROR" not in child.output()
+    assert "Event loop" not in child.output()
     assert checkpoint_model(tmp_path / "run" / "checkpoints" / "4") is not None
     assert toy.train(tmp_path / "run").fingerprint() == toy.train(tmp_path / "straight").fingerprint()
     assert sorted(path.name for path in (tmp_path / "run" / "checkpoints").iterdir()) == ["12", "8"]

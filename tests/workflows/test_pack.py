@@ -88,4 +88,6 @@ def test_a_lost_shard_and_a_newer_format_are_named(views, tmp_path):
 
 def test_packing_into_the_source_is_refused(views):
     assert pack(views, views) != 0
-    assert not (views / "config.json").exists()
+    assert pack(views / "view1", views) != 0
+    assert pack(views, views / "view1" / "cat") != 0
+    assert not list(views.rglob("*.json"))

@@ -1,12 +1,10 @@
 """The `export` job: a model as PyTorch files."""
 
 import logging
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from etils import epath
 from ml_collections import ConfigDict
 
 from imaginefsl_jax.disk.model_store import StoredModel
@@ -47,10 +45,9 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     files = _FORMATS[config.format][stored.kind](stored, config.clip)
     if any(name.endswith(".pth") for name in files):
         require("torch", "torch")
-    if workdir:
-        _check_free(epath.Path(os.path.expanduser(workdir)), files)
-    inputs = {"model": stored.fingerprint()}
+    inputs = {"model": stored}
     with open_run(config, workdir, inputs, free=("clip",), notes={"clip": stored.spec.get("clip")}) as job:
+        job.reserve(*files)
         for name, write in files.items():
             # Writes are atomic and the workdir belongs to this model, so a file that exists is whole and current.
             if not (job.path / name).exists():
@@ -68,9 +65,3 @@ def _check_kind(config: ConfigDict, kind: str) -> None:
         f"No format holds {config.model} ({kind}): it runs in JAX only. "
         "Use predict, or export a model from instant, finetune or finetune_lora."
     )
-
-
-def _check_free(folder: epath.Path, files: Files) -> None:
-    """A folder with a config.json is checked by `open_run`, and is then this export's own."""
-    if not (folder / "config.json").exists() and (taken := [name for name in files if (folder / name).exists()]):
-        raise UserError(f"{folder} already holds {taken[0]}, which export did not write. Choose another --workdir.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.errors import UserError, check_choice
+from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.inputs.datasets import open_dataset
 from imaginefsl_jax.workflows.ofdb.plan import TrainingPlan
 from imaginefsl_jax.workflows.workdir import open_run
@@ -21,13 +21,12 @@ _logger = logging.getLogger(__name__)
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     if not config.data.root:
         raise UserError("There is no data to train on. Add --config.data.root=FOLDER or --config.data.root=tfds:NAME.")
-    check_choice("optimizer", config.optimizer, RECIPES)
     recipe = {key: value if config[key] is None else config[key] for key, value in RECIPES[config.optimizer].items()}
     plan = TrainingPlan.from_config(config, recipe["batch_size"])
     dataset = open_dataset(config.data.root)
     images = dataset.train if config.data.shots is None else dataset.train.shots(config.data.shots, config.seed)
-    fingerprint = "".join(split.fingerprint() for split in (images, dataset.val, dataset.test) if split)
-    with open_run(config, workdir, plan.inputs() | {"data.root": fingerprint}) as job:
+    splits = [split for split in (images, dataset.val, dataset.test) if split]
+    with open_run(config, workdir, plan.inputs() | {"data.root": splits}) as job:
         if job.results is not None:
             return job.results
         plan = plan.settled(job)

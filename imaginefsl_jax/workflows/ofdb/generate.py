@@ -27,10 +27,11 @@ _PROGRESS_EVERY = 1000
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     search.check_request(config.categories, config.dimensions, config.seed)
     stored = _stored_categories(config) if config.parameters else None
-    with open_run(config, workdir, inputs={"parameters": stored.fingerprint()} if stored else {}) as job:
+    with open_run(config, workdir, inputs={"parameters": stored} if stored else {}) as job:
         if job.results is not None:
             return job.results
         manifest_path, images = job.path / manifest.FILE_NAME, job.path / "images"
+        job.reserve(manifest.FILE_NAME, images.name)
         if stored:
             found = manifest.Manifest(stored)
             manifest.write_manifest(manifest_path, found)

@@ -1,7 +1,6 @@
 """What ofdb_pretrain and ofdb_finetune share: from settings to a trained, saved and tested network."""
 
 import dataclasses
-import math
 from typing import Any
 
 import jax
@@ -9,7 +8,6 @@ from ml_collections import ConfigDict
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.augment.deit import DeitRecipe
-from imaginefsl_jax.config import flatten
 from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.devices.precision import choose_precision
 from imaginefsl_jax.disk.model_store import StoredModel
@@ -24,19 +22,13 @@ from imaginefsl_jax.models.architecture import ARCHITECTURES, Architecture
 from imaginefsl_jax.training.loop import train
 from imaginefsl_jax.training.metrics import read_metrics
 from imaginefsl_jax.workflows.model_files import open_model
+from imaginefsl_jax.workflows.run_record import Input
 from imaginefsl_jax.workflows.workdir import Run
 
 # `learning_rate` is the rate for a batch of this size, and is scaled in proportion, as in the authors' code.
 _REFERENCE_BATCH = 512
 # Mixup and CutMix pair the examples on each device.
 _MIXED_TOGETHER = 2
-_UPPER_LIMITS = {
-    **dict.fromkeys(("augment.mixup", "augment.cutmix"), math.inf),
-    **dict.fromkeys(("warmup", "label_smoothing", "augment.smallest_crop", "augment.erasing"), 1),
-    **dict.fromkeys(("augment.horizontal_flip", "augment.vertical_flip"), 1),
-    **dict.fromkeys(("augment.magnitude", "augment.magnitude_deviation"), 10),
-    "drop_path": 0.99,
-}
 
 
 def read_network(path: str, key: str) -> StoredModel:
@@ -58,13 +50,9 @@ class TrainingPlan:
 
     @classmethod
     def from_config(cls, config: ConfigDict, batch_size: int) -> "TrainingPlan":
-        check_choice("optimizer", config.optimizer, ("adamw", "sgd"))
         choose_precision(config.precision)
         if config.batch_size:
             sharding.fit_batch_size(config.batch_size, batch_size, _MIXED_TOGETHER)
-        for key, value in flatten(config).items():
-            if key in _UPPER_LIMITS and value is not None and not 0 <= value <= _UPPER_LIMITS[key]:
-                raise UserError(f"{key} must be between 0 and {_UPPER_LIMITS[key]}, not {value}.")
         pretrained = read_network(config.pretrained, "pretrained") if config.pretrained else None
         sizes = config.network.to_dict()
         name = sizes.pop("name")
@@ -83,8 +71,8 @@ class TrainingPlan:
         size = run.batch_size(self.config.batch_size, self.batch_size, _MIXED_TOGETHER)
         return dataclasses.replace(self, batch_size=size)
 
-    def inputs(self) -> dict[str, str]:
-        return {"pretrained": self.pretrained.fingerprint()} if self.pretrained else {}
+    def inputs(self) -> dict[str, Input]:
+        return {"pretrained": self.pretrained} if self.pretrained else {}
 
     def examples(self, images: ImageSet, shrink: bool) -> Supply:
         return picture_examples(

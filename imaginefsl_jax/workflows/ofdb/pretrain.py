@@ -42,9 +42,10 @@ def _on_fractals(plan: TrainingPlan, workdir: str | None) -> dict[str, Any]:
     dimensions = _DIMENSIONS if data.dimensions is None else data.dimensions
     search.check_request(count, dimensions, config.seed)
     given = _read_categories(data, config.seed) if data.root else None
-    with open_run(config, workdir, plan.inputs() | ({"data.root": given.fingerprint()} if given else {})) as job:
+    with open_run(config, workdir, plan.inputs() | ({"data.root": given} if given else {})) as job:
         if job.results is not None:
             return job.results
+        job.reserve(CATEGORIES_FILE)
         plan = plan.settled(job)
         categories = given or _generate(job.path / CATEGORIES_FILE, count, dimensions, config.seed)
         if hosts.is_leader():
@@ -64,7 +65,7 @@ def _on_pictures(plan: TrainingPlan, workdir: str | None) -> dict[str, Any]:
     if data.shots is not None:
         images = images.shots(data.shots, config.seed)
     converted = with_control(images, data.control)
-    with open_run(config, workdir, plan.inputs() | {"data.root": images.fingerprint()}) as job:
+    with open_run(config, workdir, plan.inputs() | {"data.root": images}) as job:
         if job.results is not None:
             return job.results
         plan = plan.settled(job)

@@ -37,9 +37,7 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
         raise UserError(f"{config.model} was trained on other categories. Give its own set in data.root.")
     if not 1 <= config.categories <= len(categories):
         raise UserError(f"categories is {config.categories}, but there are {len(categories)} to choose from.")
-    if not 0 <= config.easy <= 1:
-        raise UserError(f"easy is the share of easy categories, so it must be between 0 and 1, not {config.easy}.")
-    with open_run(config, workdir, {"model": stored.fingerprint(), "data.root": categories.fingerprint()}) as job:
+    with open_run(config, workdir, {"model": stored, "data.root": categories}) as job:
         if job.results is not None:
             return job.results
         scores = score(with_precision(networks.restore(stored), choose_precision(config.precision)), categories)
