@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +26,8 @@ from imaginefsl_jax.weights import Buffer
 
 # The paper takes 40,680 steps to soften the teacher. Softened within a short run, its targets become uniform.
 _SHORTEST_WARMUP = 10_000
+# A sound run's `teacher_information` starts near 0.2.
+_LEAST_INFORMATION = 0.01
 
 
 @dataclasses.dataclass(frozen=True)
@@ -177,6 +180,16 @@ class HomDino(Pretraining):
             "teacher_momentum": momentum,
             "teacher_temperature": self._teacher_temperature(step),
         }
+
+    def trouble(self, metrics: Mapping[str, Any]) -> str:
+        information, in_use = (metrics[key] or 0.0 for key in ("teacher_information", "prototypes_in_use"))
+        if information >= _LEAST_INFORMATION:
+            return ""
+        return (
+            f"Pretraining has collapsed: the teacher gives all pictures nearly the same target (teacher_information is "
+            f"{information:.4f}, with {in_use:.0f} prototypes in use), so this adapter is unlikely to help. Check that "
+            "the pictures differ, keep teacher_momentum near 0.996, or lower learning_rate."
+        )
 
     def example_bytes(self) -> int:
         return self.tower.example_bytes() + 2 * self.student.adapter.stack.example_bytes(self.tower.config.tokens)

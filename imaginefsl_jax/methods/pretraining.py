@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from typing import Any, ClassVar, Self
 
 import jax
@@ -71,6 +71,10 @@ class Pretraining(Method):
             views=cls.views,
             rows=rows,
         )
+
+    def trouble(self, metrics: Mapping[str, Any]) -> str:
+        """What to tell the user if the last row of the log shows that the run has failed to learn."""
+        return ""
 
 
 def pretrained_adapter(clip: tuple, adapter: AdapterConfig, arrays: Arrays) -> StoredModel:
