@@ -3,7 +3,6 @@
 import itertools
 import json
 import logging
-import shlex
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from imaginefsl_jax import hosts
-from imaginefsl_jax.config import load_config
+from imaginefsl_jax.config import checked, load_config, option_words
 from imaginefsl_jax.disk.files import write_atomic
 from imaginefsl_jax.disk.resources import asset
 from imaginefsl_jax.errors import UserError
@@ -21,6 +20,7 @@ from imaginefsl_jax.evaluation.inference import KeptFeatures
 from imaginefsl_jax.inputs.datasets import open_dataset
 from imaginefsl_jax.inputs.known_sets import KNOWN_SETS, by_alias
 from imaginefsl_jax.workflows.few_shot import fit
+from imaginefsl_jax.workflows.run_record import read_record
 from imaginefsl_jax.workflows.workdir import open_run
 
 _BENCHMARK = {name for name, known in KNOWN_SETS.items() if not known.test_only}
@@ -32,11 +32,14 @@ class _Outcome(NamedTuple):
     accuracy: float
     zero_shot: float
     seconds: float
+    test_pictures: int
 
 
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     if not (config.data.root and config.shots and config.seeds):
         raise UserError("Set data.root to the folder that holds the sets, and give at least one of shots and of seeds.")
+    if any(len(set(values)) < len(values) for values in (config.shots, config.seeds)):
+        raise UserError("shots and seeds may not list a value twice.")
     sets = _sets(config)
     names = {folder: open_dataset(root).name for folder, root in sets.items()}
     cells = {
@@ -46,6 +49,7 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     method = next(iter(cells.values()))
     # Each cell is a run of its own, so a table can grow by more sets, shots or seeds.
     with open_run(config, workdir, free=("shots", "seeds", "data.sets")) as job:
+        job.reserve("table.md", *sets)
         outcomes: dict[str, dict[int, list[_Outcome]]] = {}
         for (folder, shots, seed), cell in cells.items():
             if folder not in outcomes:
@@ -57,11 +61,12 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
             for label, outcome in _outcomes(folder, results, method.base_to_new).items():
                 outcomes.setdefault(label, {}).setdefault(shots, []).append(outcome)
         rows = _rows(outcomes, names, method)
-        table = _markdown(rows, config.shots)
+        protocol = _protocol(method, config.seeds, _tower(method, results["workdir"]))
+        table = _markdown(rows, config.shots, protocol)
         if hosts.is_leader():
             write_atomic(job.path / "table.md", table)
             print(table)
-        return job.finish({"rows": rows})
+        return job.finish({"rows": rows, "protocol": protocol})
 
 
 def _sets(config: ConfigDict) -> dict[str, str]:
@@ -77,17 +82,15 @@ def _sets(config: ConfigDict) -> dict[str, str]:
 
 
 def _cell_config(config: ConfigDict, folder: str, root: str, shots: int, seed: int) -> ConfigDict:
-    try:
-        options = dict(word.split("=", 1) for word in shlex.split(config.options))
-    except ValueError as error:
-        raise UserError(
-            f'options must be KEY=VALUE words, as in "steps=100 clip=ID", not {config.options!r}.'
-        ) from error
-    options = {key: value.replace("{set}", folder) for key, value in options.items()}
-    cell = load_config(config.method, options | {"data.root": root, "data.shots": shots, "seed": seed})
+    options = {key: value.replace("{set}", folder) for key, value in option_words(config.options).items()}
+    if "data.shots" in options:
+        raise UserError("A table sets data.shots for each cell. List them instead: --config.shots=1,4,16")
+    if config.data.label_column:
+        options["data.label_column"] = config.data.label_column
+    cell = load_config(config.method)
     if cell.job != "few_shot":
         raise UserError(f"{config.method} is not a few-shot method. Use instant, finetune or finetune_lora.")
-    return cell
+    return checked(cell, options | {"data.root": root, "data.shots": shots, "seed": seed})
 
 
 def _outcomes(folder: str, results: Mapping[str, Any], base_to_new: bool) -> dict[str, _Outcome]:
@@ -96,8 +99,10 @@ def _outcomes(folder: str, results: Mapping[str, Any], base_to_new: bool) -> dic
     if base_to_new:
         accuracy = results["harmonic_mean"]
         zero_shot = statistics.harmonic_mean([zero_shot, results["new_zero_shot_accuracy"]])
-    return {folder: _Outcome(accuracy, zero_shot, seconds)} | {
-        f"{folder} -> {epath.Path(root).name}": _Outcome(target["accuracy"], target["zero_shot_accuracy"], seconds)
+    return {folder: _Outcome(accuracy, zero_shot, seconds, results["num_test"])} | {
+        f"{folder} -> {epath.Path(root).name}": _Outcome(
+            target["accuracy"], target["zero_shot_accuracy"], seconds, target["num_test"]
+        )
         for root, target in results.get("targets", {}).items()
     }
 
@@ -117,10 +122,12 @@ def _rows(outcomes: Mapping[str, Mapping[int, Any]], names: Mapping[str, str], m
         paper = published.get(names.get(label), {})
         paper = {"16": paper.get("base_to_new")} if method.base_to_new else paper
         cells = {str(shots): _cell(by_seed) | {"paper": paper.get(str(shots))} for shots, by_seed in by_shots.items()}
-        _, zero_shot, seconds = np.mean(list(by_shots.values()), axis=(0, 1)).tolist()
-        rows.append(
-            {"set": label, "zero_shot": zero_shot, "shots": cells, "seconds": seconds, "paper": _TITLES[theirs]}
-        )
+        every = np.array(list(by_shots.values()))
+        _, zero_shot, seconds, _ = every.mean(axis=(0, 1)).tolist()
+        row = {"set": label, "zero_shot": zero_shot, "shots": cells, "seconds": seconds, "paper": _TITLES[theirs]}
+        # Without a test split, the pictures that are left over serve as one, so their number follows the shots.
+        counts = [] if label == "mean" and len(names) > 1 else sorted(set(every[..., 3].astype(int).ravel().tolist()))
+        rows.append(row | {"test_pictures": counts})
     return rows
 
 
@@ -129,17 +136,61 @@ def _cell(by_seed: Sequence[_Outcome]) -> dict[str, float | None]:
     return {"mean": float(accuracies.mean()), "std": float(accuracies.std(ddof=1)) if len(by_seed) > 1 else None}
 
 
-def _markdown(rows: list[dict[str, Any]], shots: tuple[int, ...]) -> str:
+def _tower(method: ConfigDict, cell_workdir: str) -> str:
+    """The frozen models that the cells ran on. A config that leaves them automatic has them in its cell's record."""
+    named = [method.clip, *method.get("towers", ())]
+    recorded = hosts.on_leader(lambda: (read_record(cell_workdir).get("clip") or {}).get("id"))
+    return " and ".join(filter(None, named)) or f"the default towers of {method.name}" + (
+        f" ({recorded})" if recorded else ""
+    )
+
+
+def _protocol(method: ConfigDict, seeds: Sequence[int], tower: str) -> dict[str, Any]:
+    """How the cells were measured, so that a reader can tell whether the paper's figures are comparable."""
+    return {
+        "name": "base to new" if method.base_to_new else "K shots",
+        "method": method.name,
+        "tower": tower,
+        "seeds": list(seeds),
+        "pretrained": bool(method.get("pretrained")),
+        "generated_pictures": bool(method.data.synthetic),
+        "search": "search" in method and bool(method.search.enabled),
+    }
+
+
+def _caption(rows: list[dict[str, Any]], protocol: Mapping[str, Any]) -> str:
+    measure = "K shots: each cell is the test accuracy in percent"
+    if protocol["name"] == "base to new":
+        measure = (
+            "Base to new: each cell is the harmonic mean of the accuracies, in percent, on the base classes, which are "
+            "learned, and on the new ones"
+        )
+    extras = {"pretrained": "pretraining", "generated_pictures": "generated pictures", "search": "a search"}
+    used = ", ".join(f"{'with' if protocol[key] else 'without'} {words}" for key, words in extras.items())
+    lines = [
+        f"{measure}, averaged over {len(protocol['seeds'])} seed(s).",
+        f"Here: {protocol['method']} on {protocol['tower']}, {used}.",
+    ]
+    if any(cell["paper"] is not None for row in rows for cell in row["shots"].values()):
+        lines.append(
+            f"Paper: {rows[0]['paper']} on OpenAI's ViT-B/16, with pretraining, generated pictures and a search, on "
+            "the whole test sets."
+        )
+    return "\n".join(lines)
+
+
+def _markdown(rows: list[dict[str, Any]], shots: tuple[int, ...], protocol: Mapping[str, Any]) -> str:
     def cell(value: Mapping[str, Any]) -> str:
         spread = "" if value["std"] is None else f" ± {value['std']:.1f}"
         return f"{value['mean']:.1f}{spread}" + ("" if value["paper"] is None else f" (paper {value['paper']})")
 
-    lines = [["set", "zero-shot", *(f"{k}-shot" for k in shots), "seconds a run"]]
+    tested = "base test pictures" if protocol["name"] == "base to new" else "test pictures"
+    lines = [["set", tested, "zero-shot", *(f"{k}-shot" for k in shots), "seconds a run"]]
     for row in rows:
-        lines.append(
-            [row["set"], f"{row['zero_shot']:.1f}", *map(cell, row["shots"].values()), f"{row['seconds']:.0f}"]
-        )
+        counts = " to ".join(dict.fromkeys(f"{n:,}" for n in row["test_pictures"][:1] + row["test_pictures"][-1:]))
+        cells = map(cell, row["shots"].values())
+        lines.append([row["set"], counts, f"{row['zero_shot']:.1f}", *cells, f"{row['seconds']:.0f}"])
     widths = [max(len(line[column]) for line in lines) for column in range(len(lines[0]))]
     lines.insert(1, ["-" * width for width in widths])
     table = "".join("| " + " | ".join(map(str.ljust, line, widths)) + " |\n" for line in lines)
-    return f"{table}\nPaper: {rows[0]['paper']} with ViT-B/16, pretraining and generated images.\n"
+    return f"{table}\n{_caption(rows, protocol)}\n"
