@@ -184,7 +184,7 @@ def pretraining_settings(
     method: str, *, pooling: str, unset: tuple[str, str] = ("the method's own",) * 2, **keys: Any
 ) -> ConfigDict:
     """The config of another way to pretrain the adapter. `unset` describes its batch size and its learning rate."""
-    common = base_set_settings(100, *unset) | {
+    common: dict[str, Any] = base_set_settings(100, *unset) | {
         "method": _method_setting(method),
         "adapter": adapter_settings(pooling),
         "warmup": Setting(0.05, "The share of the steps over which the learning rate rises.", SHARE),
@@ -297,7 +297,7 @@ def checked(config: ConfigDict, overrides: Mapping[str, Any] | None = None) -> C
     other_method = "method" in rules and config.job in _JOBS_WITH_METHODS and config.method != rules["method"].default
     if (has_plain or other_method) and (bundled := _bundled_for(config)):
         name, ours = bundled
-        if config.job in _JOBS_WITH_METHODS and _method(ours) == _method(config):
+        if _method(ours) == _method(config):
             _complete(config, name, ours)
         rules = declared(ours) | rules
     for key, value in values.items():
@@ -385,16 +385,20 @@ def _bundled_for(config: ConfigDict) -> tuple[str, ConfigDict] | None:
 
 
 def _complete(config: ConfigDict, name: str, ours: ConfigDict) -> None:
-    """Gives `config` the keys of its method that it can go without, and refuses it if it lacks any other."""
+    """Gives `config` the keys that it lacks, unless that shows it to be the config of another method."""
     own, rules = flatten(config), declared(ours)
     missing = [key for key in rules if key not in own]
     # A config that differs only in keys which are empty, or which every method has, still describes this method.
     shared = declared(few_shot_settings(""))
-    if lacking := [key for key in missing if key not in shared and rules[key].default not in ("", ())]:
+    lacking = [key for key in missing if key not in shared and rules[key].default not in ("", ())]
+    if lacking and config.job in _JOBS_WITH_METHODS:
         raise UserError(
             f"The method {_method(config)} needs settings that the config {config.name} lacks: {abridged(lacking)}. "
             f"Use --config={name} instead."
         )
     for key in missing:
+        first, nested, _ = key.partition(".")
+        if nested and first not in config:
+            config[first] = {}
         group, leaf = _group_of(config, key)
         group[leaf] = rules[key]

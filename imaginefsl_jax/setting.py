@@ -76,7 +76,7 @@ class Setting(FieldReference):
         super().__init__(self.default, default if self.automatic else type(default))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)  # The base class would restore only its own attributes in a copy.
+        self.__dict__.update(state)  # The base class would restore only its own attributes in a copy.
 
     def set(self, value: Any, type_safe: bool = True) -> None:
         if self.get_type() is tuple and value is not None and not isinstance(value, FieldReference):

@@ -13,6 +13,7 @@ from imaginefsl_jax.config import (
     config_names,
     few_shot_settings,
     load_config,
+    settings,
     training_settings,
     user_settings,
 )
@@ -93,6 +94,11 @@ def test_a_users_config_with_plain_values_is_held_to_the_shared_ranges():
     for key, value in {"weight_decay": -1, "scale": "nan"}.items():
         with pytest.raises(UserError, match=key):
             checked(config, {key: value})
+
+
+def test_a_users_copy_of_an_older_config_gets_the_newer_keys():
+    config = checked(settings("evaluate", model="run", data={"root": "photos"}, clip="", precision="auto"))
+    assert (config.model, config.cache, config.data.label_column) == ("run", True, "")
 
 
 @pytest.mark.parametrize(

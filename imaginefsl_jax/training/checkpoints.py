@@ -13,7 +13,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 from etils import epath
 
 from imaginefsl_jax import hosts
@@ -22,6 +21,9 @@ from imaginefsl_jax.disk.files import claim, is_remote
 from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.weights import Arrays, prefixed, under
+
+with root_logger_kept():  # Orbax logs while it is imported.
+    import orbax.checkpoint as ocp
 
 FORMAT_VERSION = 1
 _WRITE_ERRORS = (OSError, ValueError)  # TensorStore reports a failed write as a ValueError.

@@ -20,6 +20,7 @@ _WHILE_RUNNING = {
     "ofdb_finetune": _TRAINING,
     "ofdb_generate": ("manifest.json", "images"),
     "pack": ("shards",),
+    "export": ("classifier.safetensors", "classifier.json", "imaginefsl_torch.py", "clip"),
 }
 # Until the run has finished, a file with one of these names is more likely the user's.
 _AT_THE_END = {

@@ -225,7 +225,7 @@ def _reopen(
     """The record that the run goes on from, which is empty if the workdir has been cleared for it, and its files."""
     record = read_record(path)
     if record["format_version"] == 1:
-        found = [] if record["settings"].get("job") == "synthesize" else None
+        found: list[str] | None = [] if record["settings"].get("job") == "synthesize" else None
         ownership = Ownership(path, written_by_format_1(path, record["settings"]), found)
     else:
         ownership = Ownership(path, record.get("written", {}), record.get("found"))
@@ -309,6 +309,7 @@ def _forgotten_if_unused(path: epath.Path) -> Iterator[None]:
             record = read_record(path)
             if not record["written"] and record["found"] is None:
                 (path / RECORD).unlink()
+                (path / LOCK).unlink(missing_ok=True)
         raise
 
 

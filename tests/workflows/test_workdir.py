@@ -2,13 +2,15 @@
 
 import jax
 import pytest
-from training import faults, processes
+from training import conftest, faults, processes
 
 from imaginefsl_jax import cli, jobs
 from imaginefsl_jax.config import load_config, settings
 from imaginefsl_jax.disk.model_store import load_model
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.workflows.workdir import open_run
+
+pretraining, pretrained = conftest.pretraining, conftest.pretrained
 
 
 def test_a_second_run_is_refused_and_the_first_is_unharmed(pretraining, pretrained, tmp_path):
