@@ -47,7 +47,8 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
         require("torch", "torch")
     inputs = {"model": stored}
     with open_run(config, workdir, inputs, free=("clip",), notes={"clip": stored.spec.get("clip")}) as job:
-        job.reserve(*files)
+        if job.results is None:  # Once it has finished, the user may edit its files.
+            job.reserve(*files)
         for name, write in files.items():
             # Writes are atomic and the workdir belongs to this model, so a file that exists is whole and current.
             if not (job.path / name).exists():
