@@ -8,9 +8,9 @@ import dataclasses
 import time
 from pathlib import Path
 
+from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.config import load_config, override, user_settings
 from imaginefsl_jax.devices import process
-from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.workflows.few_shot.fit import Problem
 from imaginefsl_jax.workflows.workdir import open_run
 

@@ -9,18 +9,18 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
+from imaginefsl_jax.evaluation.embeddings import embed_token_ids
 
 from benchmarks.capture import built_training
 from benchmarks.workload import GRID_LENGTHS, GRID_RATES, Side, Workload
 from imaginefsl_jax import FewShotClassifier
 from imaginefsl_jax.augment.recipes import dino_views
+from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.devices.precision import choose_precision, matmul
-from imaginefsl_jax.evaluation.embeddings import embed_token_ids
 from imaginefsl_jax.inputs import loader
 from imaginefsl_jax.inputs.datasets import open_images
 from imaginefsl_jax.methods.homdino import HomDino
-from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.training.step import start
 
 # A real base set is too large for the loader's cache of decoded pictures, so this small one must not use it either.

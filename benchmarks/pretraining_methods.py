@@ -20,15 +20,15 @@ from etils import epath
 from flax import nnx
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.config import load_config
 from imaginefsl_jax.devices import process, sharding
-from imaginefsl_jax.models.model_store import save_model
 from imaginefsl_jax.inputs.datasets import open_dataset
 from imaginefsl_jax.layers.linear import with_precision
 from imaginefsl_jax.methods.pretraining import Pretraining, Setup
 from imaginefsl_jax.methods.registry import pretraining_type
 from imaginefsl_jax.models.adapter import POOLINGS
-from imaginefsl_jax.backbones.backbone import load_clip
+from imaginefsl_jax.models.model_store import save_model
 from imaginefsl_jax.training.loop import train_trials
 from imaginefsl_jax.training.step import start
 

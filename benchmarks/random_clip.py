@@ -11,9 +11,9 @@ from flax import nnx
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.backbones import tensor_names as tables
-from imaginefsl_jax.disk.name_table import to_theirs
 from imaginefsl_jax.backbones.image_tower import ImageTower, ImageTowerConfig
 from imaginefsl_jax.backbones.text_tower import TextTower, TextTowerConfig
+from imaginefsl_jax.disk.name_table import to_theirs
 
 VOCABULARY = 514  # every byte, inside a word and at its end, and the start and end tokens
 

@@ -147,10 +147,10 @@ def set_up(work: Workload) -> dict[str, Any]:
     import jax
 
     from benchmarks.random_clip import VOCABULARY, write_random_clip
-    from imaginefsl_jax.devices.precision import choose_precision
-    from imaginefsl_jax.devices.threads import default_threads
     from imaginefsl_jax.backbones.image_tower import ImageTowerConfig
     from imaginefsl_jax.backbones.text_tower import TextTowerConfig
+    from imaginefsl_jax.devices.precision import choose_precision
+    from imaginefsl_jax.devices.threads import default_threads
 
     accelerator = jax.default_backend() != "cpu"
     if not work.clip.exists():

@@ -29,11 +29,11 @@ def command(*arguments: str) -> tuple[float, float]:
 
 def main(folder: Path, scratch: Path) -> None:
     import jax
+    from imaginefsl_jax.evaluation.embeddings import embed_images
 
     from imaginefsl_jax import FewShotClassifier
-    from imaginefsl_jax.evaluation.embeddings import embed_images
-    from imaginefsl_jax.inputs.datasets import open_images
     from imaginefsl_jax.backbones.backbone import load_clip
+    from imaginefsl_jax.inputs.datasets import open_images
 
     work = Workload(folder, False, "auto", 0)
     set_up(work)

@@ -9,8 +9,8 @@ from flax import nnx
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.backbones import tensor_names as tables
-from imaginefsl_jax.disk.name_table import to_ours
 from imaginefsl_jax.backbones.image_tower import ImageTower, ImageTowerConfig
+from imaginefsl_jax.disk.name_table import to_ours
 
 FIXTURES = Path(__file__).parent / "fixtures"
 TOWER = ImageTowerConfig(size=48, patch=8, width=128, depth=2, heads=2, hidden=512, output=32)

@@ -11,11 +11,11 @@ import numpy as np
 from imaginefsl_jax import jobs
 from imaginefsl_jax.config import flatten, load_config, override, user_settings
 from imaginefsl_jax.devices import process
-from imaginefsl_jax.models.model_store import StoredModel, save_model
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.inputs.loose import images_from_items
 from imaginefsl_jax.inputs.pictures import Picture
 from imaginefsl_jax.methods.registry import restore
+from imaginefsl_jax.models.model_store import StoredModel, save_model
 from imaginefsl_jax.workflows.model_files import open_model
 
 

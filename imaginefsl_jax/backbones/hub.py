@@ -12,7 +12,13 @@ from imaginefsl_jax.errors import UserError
 
 SHARD_INDEX = "model.safetensors.index.json"
 # In order of preference. The last two need PyTorch.
-_WEIGHTS = ("open_clip_model.safetensors", "model.safetensors", SHARD_INDEX, "open_clip_pytorch_model.bin", "pytorch_model.bin")
+_WEIGHTS = (
+    "open_clip_model.safetensors",
+    "model.safetensors",
+    SHARD_INDEX,
+    "open_clip_pytorch_model.bin",
+    "pytorch_model.bin",
+)
 _SHARDS = "model-*-of-*.safetensors"
 _TOKENIZER_FILES = (*tokenizer.FILES, "vocab.json")
 _HUB_TIMEOUT_SECONDS = 8

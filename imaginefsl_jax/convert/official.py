@@ -1,7 +1,7 @@
 """Name tables for the files of ImagineFSL's authors."""
 
-from imaginefsl_jax.backbones.tensor_names import TIMM_BLOCK, OPEN_CLIP_IMAGE_ENDS, open_clip_blocks
-from imaginefsl_jax.disk.name_table import ONE_ROW, TRANSPOSED, Rule, linear, nest, norm
+from imaginefsl_jax.backbones.tensor_names import OPEN_CLIP_IMAGE_ENDS, TIMM_BLOCK, open_clip_blocks
+from imaginefsl_jax.disk.name_table import ONE_ROW, TRANSPOSED, Rule, linear, nest
 
 ADAPTER = nest("adapter.stack.blocks.#.", "adapter.blocks.#.", TIMM_BLOCK)
 _HEAD = [

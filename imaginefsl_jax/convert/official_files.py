@@ -11,20 +11,20 @@ from etils import epath
 from flax import nnx
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.backbones.backbone import Backbone
+from imaginefsl_jax.backbones.loading import load_clip, load_recorded
+from imaginefsl_jax.backbones.tensor_names import OPEN_CLIP_VISUAL
 from imaginefsl_jax.config import DEFAULT_CLIP
 from imaginefsl_jax.convert import official, official_info
-from imaginefsl_jax.backbones.tensor_names import OPEN_CLIP_VISUAL
-from imaginefsl_jax.disk.name_table import to_ours
 from imaginefsl_jax.convert.official_info import Info
+from imaginefsl_jax.disk.name_table import to_ours
 from imaginefsl_jax.disk.torch_files import read_torch
-from imaginefsl_jax.models.model_store import ADAPTER_KIND, About, StoredModel
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.inputs.names import readable_names
-from imaginefsl_jax.backbones.loading import load_clip, load_recorded
 from imaginefsl_jax.inputs.framing import Preprocessing
+from imaginefsl_jax.inputs.names import readable_names
 from imaginefsl_jax.layers.lora import LoraConfig
 from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
-from imaginefsl_jax.backbones.backbone import Backbone
+from imaginefsl_jax.models.model_store import ADAPTER_KIND, About, StoredModel
 from imaginefsl_jax.weights import Arrays
 
 # The authors' code builds two towers, which the adapter's width tells apart.

@@ -11,7 +11,6 @@ import msgspec
 from etils import epath
 
 from imaginefsl_jax.backbones.identity import Identity
-
 from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.inputs.text_files import read_json, read_lines
 

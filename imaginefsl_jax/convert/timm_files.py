@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from etils import epath
 
+from imaginefsl_jax.backbones.tensor_names import TIMM_BLOCK
 from imaginefsl_jax.disk import name_table
 from imaginefsl_jax.disk.name_table import ONE_ROW, PATCH_CONVOLUTION, Rearrangement, Rule, linear, nest, norm
 from imaginefsl_jax.disk.torch_files import read_torch, write_torch
-from imaginefsl_jax.models.model_store import StoredModel
-from imaginefsl_jax.backbones.tensor_names import TIMM_BLOCK
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.models.architecture import HEAD_WIDTH, PIXEL_MEAN, PIXEL_STD, Architecture
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.weights import Arrays
 
 _CONVOLUTION = Rearrangement(lambda x: x.transpose(2, 3, 1, 0), lambda x: x.transpose(3, 2, 0, 1))

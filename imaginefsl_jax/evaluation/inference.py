@@ -11,15 +11,15 @@ import jax
 import numpy as np
 from flax import nnx
 
-from imaginefsl_jax.errors import UserError, abridged
 from imaginefsl_jax import weights
 from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.devices.progress import progress_bar
+from imaginefsl_jax.errors import UserError, abridged
 from imaginefsl_jax.evaluation.feature_cache import Entry, FeatureCache
-from imaginefsl_jax.inputs.framing import Preprocessing
-from imaginefsl_jax.inputs.value_range import with_value_range
 from imaginefsl_jax.image_set import ImageSet
+from imaginefsl_jax.inputs.framing import Preprocessing
 from imaginefsl_jax.inputs.loader import evaluation_batches
+from imaginefsl_jax.inputs.value_range import with_value_range
 
 # Tokens in one device's batch. A CPU is quickest when a layer's activations stay in its caches.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 1600, 25_600

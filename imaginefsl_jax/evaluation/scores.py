@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from imaginefsl_jax.inputs.near_copies import Looks
 from imaginefsl_jax.image_set import ImageSet
+from imaginefsl_jax.inputs.near_copies import Looks
 
 _CONFIDENCE_BINS = 10
 

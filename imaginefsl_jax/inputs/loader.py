@@ -142,7 +142,16 @@ def tolerated_damage(images: ImageSet) -> int:
 class _Cropper:
     """Turns a position in the training stream into crops."""
 
-    def __init__(self, images: ImageSet, size: int, area: tuple[float, float], seed: int, views: int, whole: bool, cache_bytes: int):
+    def __init__(
+        self,
+        images: ImageSet,
+        size: int,
+        area: tuple[float, float],
+        seed: int,
+        views: int,
+        whole: bool,
+        cache_bytes: int,
+    ):
         self.images, self.size, self.area, self.seed, self.views = images, size, area, seed, views
         self.min_side, self.whole = crops.side_needed(size, area), whole
         self.small_set = len(images) * images.num_views <= _CACHED_SET_LIMIT

@@ -1,7 +1,7 @@
 """What every few-shot classifier has in common."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import jax
@@ -10,17 +10,17 @@ import numpy as np
 from flax import nnx
 from ml_collections import ConfigDict
 
+from imaginefsl_jax import weights
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.evaluation.encoder import Encoder
 from imaginefsl_jax.evaluation.held_out import HeldOut
 from imaginefsl_jax.evaluation.inference import compiled
-from imaginefsl_jax.inputs.near_copies import Looks, thumbnails
-from imaginefsl_jax import weights
-from imaginefsl_jax.models.model_store import About, StoredModel
 from imaginefsl_jax.image_set import ImageSet
+from imaginefsl_jax.inputs.near_copies import Looks, thumbnails
 from imaginefsl_jax.layers.noise import Keys
 from imaginefsl_jax.layers.norm import unit
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.backbones.backbone import Backbone
+from imaginefsl_jax.models.model_store import About, StoredModel
 from imaginefsl_jax.weights import Buffer
 
 Features = dict[str, jax.Array]

@@ -9,9 +9,9 @@ import optax
 
 from imaginefsl_jax.augment import mixing
 from imaginefsl_jax.augment.deit import DeitRecipe, deit
-from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.methods.supply import DeviceInput
 from imaginefsl_jax.models import networks
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.training.method import Batch, Method, Metrics
 from imaginefsl_jax.weights import Arrays, Frozen
 

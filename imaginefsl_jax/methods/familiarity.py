@@ -26,7 +26,9 @@ class Familiarity(nnx.Module):
         )
 
     @classmethod
-    def of(cls, embeddings: np.ndarray, labels: np.ndarray, groups: np.ndarray, held_out: HeldOut | None) -> Self | None:
+    def of(
+        cls, embeddings: np.ndarray, labels: np.ndarray, groups: np.ndarray, held_out: HeldOut | None
+    ) -> Self | None:
         """None if all the shots are copies of one picture."""
         if not np.ptp(groups):
             return None

@@ -8,12 +8,12 @@ import numpy as np
 from flax import nnx
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax import weights
 from imaginefsl_jax.errors import UserError, abridged
 from imaginefsl_jax.evaluation.encoder import Encoder
 from imaginefsl_jax.evaluation.held_out import HeldOut
 from imaginefsl_jax.evaluation.texts import alike_classes
+from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.near_copies import Looks, copy_groups
 from imaginefsl_jax.inputs.prompts import class_prompts
 from imaginefsl_jax.layers.linear import with_precision

@@ -10,17 +10,17 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 
-from imaginefsl_jax.backbones.identity import Identity
 from imaginefsl_jax import weights
 from imaginefsl_jax.augment.masks import block_masks
 from imaginefsl_jax.augment.recipes import dino_views
-from imaginefsl_jax.models.model_store import StoredModel
+from imaginefsl_jax.backbones.identity import Identity
+from imaginefsl_jax.backbones.image_tower import ImageTower
 from imaginefsl_jax.layers.noise import fold
 from imaginefsl_jax.losses.distillation import cross_entropy, entropy, teacher_targets
 from imaginefsl_jax.methods.pretraining import Pretraining, Setup, pretrained_adapter
 from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
 from imaginefsl_jax.models.heads import HeadConfig, PrototypeHead
-from imaginefsl_jax.backbones.image_tower import ImageTower
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.training.method import Batch, Metrics
 from imaginefsl_jax.training.optimizers import adamw, clip_each_module, not_bias_or_norm
 from imaginefsl_jax.weights import Buffer

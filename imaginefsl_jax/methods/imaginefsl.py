@@ -1,6 +1,5 @@
 """ImagineFSL's two classifiers: the adapter on a frozen tower, and the same with LoRA in the tower."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any, Self
@@ -11,17 +10,17 @@ import numpy as np
 from flax import nnx
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.models.model_store import ADAPTER_KIND, StoredModel
 from imaginefsl_jax import weights
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.layers.linear import Linear
 from imaginefsl_jax.layers.lora import LoraConfig, with_lora
 from imaginefsl_jax.layers.noise import Keys
 from imaginefsl_jax.layers.norm import unit
-from imaginefsl_jax.methods.classifier import CLIP_SCALE, Classifier, Features
+from imaginefsl_jax.methods.classifier import Classifier, Features
 from imaginefsl_jax.methods.task import Task
 from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
-from imaginefsl_jax.backbones.backbone import Backbone
+from imaginefsl_jax.models.model_store import ADAPTER_KIND, StoredModel
 
 
 class ImagineFsl(Classifier):

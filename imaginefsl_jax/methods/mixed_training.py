@@ -10,12 +10,12 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.augment.recipes import few_shot
-from imaginefsl_jax.models.model_store import StoredModel
+from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.loader import training_batches
 from imaginefsl_jax.methods.classifier import Classifier
 from imaginefsl_jax.methods.task import Task
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.training.method import Batch, Method, Metrics
 from imaginefsl_jax.training.optimizers import adamw
 from imaginefsl_jax.weights import Frozen
@@ -67,7 +67,9 @@ def balanced(images: ImageSet) -> ImageSet:
     """The set with the pictures of its smaller classes repeated, so that every class is drawn about equally often."""
     counts = images.counts()
     most = min(counts.max(), _MOST_GROWTH * len(images) // np.count_nonzero(counts))
-    return images.select(np.repeat(np.arange(len(images)), np.maximum(1, np.rint(most / counts[images.labels])).astype(int)))
+    return images.select(
+        np.repeat(np.arange(len(images)), np.maximum(1, np.rint(most / counts[images.labels])).astype(int))
+    )
 
 
 def mixed_batches(

@@ -67,7 +67,10 @@ class Predictor:
         """
         if self.encoder is None:
             apply = compiled(_network_outputs, self.model)
-            options = {"preprocessing": self.about.preprocessing, "tokens": networks.count_tokens(self.model.architecture)}
+            options = {
+                "preprocessing": self.about.preprocessing,
+                "tokens": networks.count_tokens(self.model.architecture),
+            }
         else:
             parts = nnx.Dict(classifier=self.model, **({"familiarity": self.familiarity} if self.familiarity else {}))
             apply, options = compiled(_classifier_outputs, parts), self.model.frozen_pass(self.encoder)

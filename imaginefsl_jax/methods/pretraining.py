@@ -11,14 +11,14 @@ import optax
 from flax import nnx
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.backbones.identity import Identity
 from imaginefsl_jax import weights
+from imaginefsl_jax.backbones.backbone import Backbone
+from imaginefsl_jax.backbones.identity import Identity
 from imaginefsl_jax.devices import sharding
-from imaginefsl_jax.models.model_store import ADAPTER_KIND, About, StoredModel
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.loader import training_batches
 from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
-from imaginefsl_jax.backbones.backbone import Backbone
+from imaginefsl_jax.models.model_store import ADAPTER_KIND, About, StoredModel
 from imaginefsl_jax.training.method import Batch, Method
 from imaginefsl_jax.training.optimizers import adamw, not_bias_or_norm
 from imaginefsl_jax.weights import Arrays

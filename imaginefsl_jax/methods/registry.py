@@ -1,20 +1,6 @@
 """The tables of pretraining and few-shot methods."""
 
-import dataclasses
-from collections.abc import Callable, Iterator
-from typing import Any
-
-import jax
-import numpy as np
-from flax import nnx
-
-from imaginefsl_jax import weights
-from imaginefsl_jax.devices.precision import choose_precision
-from imaginefsl_jax.models.model_store import StoredModel
-from imaginefsl_jax.errors import UserError, check_choice
-from imaginefsl_jax.evaluation.inference import compiled, stream_outputs
-from imaginefsl_jax.image_set import ImageSet
-from imaginefsl_jax.layers.linear import with_precision
+from imaginefsl_jax.errors import check_choice
 from imaginefsl_jax.methods.baselines.clip_adapter import ClipAdapter
 from imaginefsl_jax.methods.baselines.coop import Coop
 from imaginefsl_jax.methods.baselines.disef import Disef
@@ -28,13 +14,11 @@ from imaginefsl_jax.methods.baselines.tip_adapter import TipAdapter
 from imaginefsl_jax.methods.classifier import Classifier
 from imaginefsl_jax.methods.homdino import HomDino
 from imaginefsl_jax.methods.imaginefsl import ImagineFsl, ImagineFslLora
-from imaginefsl_jax.methods.instant.head import Instant
 from imaginefsl_jax.methods.instant.format_1_head import Format1Instant
-from imaginefsl_jax.methods.zero_shot import ZeroShot
+from imaginefsl_jax.methods.instant.head import Instant
 from imaginefsl_jax.methods.pretraining import Pretraining
 from imaginefsl_jax.methods.text_adapter import HomDinoWithText, ImagineFslWithText
-from imaginefsl_jax.models import networks
-from imaginefsl_jax.backbones.backbone import Backbone, load_clip
+from imaginefsl_jax.methods.zero_shot import ZeroShot
 
 _PRETRAININGS: tuple[type[Pretraining], ...] = (HomDino, HomDinoWithText, Mae, SynClr, SupervisedAdapter)
 _CLASSIFIERS: tuple[type[Classifier], ...] = (

@@ -7,7 +7,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from typing import Any, Self
 
 import jax
@@ -13,6 +13,8 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.backbones.backbone import Backbone
+from imaginefsl_jax.backbones.text_tower import TextTower
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.evaluation.texts import embed_prompts
 from imaginefsl_jax.image_set import ImageSet
@@ -27,8 +29,6 @@ from imaginefsl_jax.methods.imaginefsl import ImagineFsl
 from imaginefsl_jax.methods.pretraining import Setup, in_chunks
 from imaginefsl_jax.methods.task import Task
 from imaginefsl_jax.models.adapter import AdapterConfig
-from imaginefsl_jax.backbones.backbone import Backbone
-from imaginefsl_jax.backbones.text_tower import TextTower
 from imaginefsl_jax.training.method import Batch, Metrics
 from imaginefsl_jax.weights import Buffer
 

@@ -119,7 +119,9 @@ def load_model(path: epath.PathLike) -> StoredModel:
             raise ValueError("weights.safetensors is not the file that model.json describes")
         return StoredModel.from_description(description, safetensors.numpy.load(weights))
     except (ValueError, KeyError, TypeError, FileNotFoundError, msgspec.ValidationError) as error:
-        raise damaged(f"The model at {folder}", f"it has no {error}" if isinstance(error, KeyError) else error) from error
+        raise damaged(
+            f"The model at {folder}", f"it has no {error}" if isinstance(error, KeyError) else error
+        ) from error
 
 
 def damaged(what: str, cause: object) -> UserError:

@@ -2,21 +2,20 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 from flax import nnx
 
 from imaginefsl_jax import weights
-from imaginefsl_jax.models.model_store import About, StoredModel
+from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.inputs.framing import Framing, Preprocessing
 from imaginefsl_jax.inputs.value_range import ValueRange
-from imaginefsl_jax.weights import Arrays
-from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.models.architecture import PIXEL_MEAN, PIXEL_STD, Architecture
+from imaginefsl_jax.models.architecture import Architecture
 from imaginefsl_jax.models.gmlp import Gmlp
+from imaginefsl_jax.models.model_store import About, StoredModel
 from imaginefsl_jax.models.resnet import ResNet
 from imaginefsl_jax.models.vit import Deit, resize_positions
+from imaginefsl_jax.weights import Arrays
 
 KIND = "network"
 Network = Deit | Gmlp | ResNet

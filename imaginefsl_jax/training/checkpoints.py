@@ -18,8 +18,8 @@ from etils import epath
 from imaginefsl_jax import hosts
 from imaginefsl_jax.devices.process import root_logger_kept
 from imaginefsl_jax.disk.files import claim, is_remote
-from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.weights import Arrays, prefixed, under
 
 with root_logger_kept():  # Orbax logs while it is imported.

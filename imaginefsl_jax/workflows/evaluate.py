@@ -7,6 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from imaginefsl_jax import hosts
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.evaluation.embeddings import embed_classes
 from imaginefsl_jax.evaluation.report import write_report
@@ -17,7 +18,6 @@ from imaginefsl_jax.inputs.prompts import class_prompts, read_templates
 from imaginefsl_jax.methods.classifier import Classifier
 from imaginefsl_jax.methods.registry import restore
 from imaginefsl_jax.methods.scoring import score
-from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.workflows.few_shot.data import held_out
 from imaginefsl_jax.workflows.model_files import open_model
 from imaginefsl_jax.workflows.workdir import open_run
@@ -52,7 +52,12 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
 
 
 def score_dataset(
-    classifier: Classifier, clip: Backbone, dataset: Dataset, classes: Sequence[str], names: Sequence[str], text: np.ndarray
+    classifier: Classifier,
+    clip: Backbone,
+    dataset: Dataset,
+    classes: Sequence[str],
+    names: Sequence[str],
+    text: np.ndarray,
 ) -> Scores:
     """ImageNet's variants are scored over the classes that they have; any other set over all of the model's."""
     variant = dataset.name in KNOWN_SETS and KNOWN_SETS[dataset.name].test_only

@@ -7,8 +7,8 @@ from typing import Any
 
 from etils import epath
 
-from imaginefsl_jax.disk.model_store import load_model
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.models.model_store import load_model
 from imaginefsl_jax.workflows.ownership import MODEL, RESULTS, WHOLE, digest
 
 _TRAINING = ("checkpoints", "tensorboard", "metrics.jsonl", "parameters.txt")

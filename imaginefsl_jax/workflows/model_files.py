@@ -2,8 +2,8 @@
 
 from etils import epath
 
-from imaginefsl_jax.models.model_store import StoredModel, find_model, load_model
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.models.model_store import StoredModel, find_model, load_model
 
 
 def open_model(path: str, key: str = "model", *, clip: str = "", precision: str = "auto") -> StoredModel:
@@ -31,7 +31,7 @@ def open_model(path: str, key: str = "model", *, clip: str = "", precision: str 
 
 
 def _open_torch_file(path: epath.Path, key: str, clip: str, precision: str) -> StoredModel:
-    from imaginefsl_jax.convert.timm_files import read_timm
     from imaginefsl_jax.convert.official_files import read_official
+    from imaginefsl_jax.convert.timm_files import read_timm
 
     return read_official(path, clip, precision, adapter_only=key == "pretrained") or read_timm(path)

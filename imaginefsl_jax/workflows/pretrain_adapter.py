@@ -7,12 +7,12 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from imaginefsl_jax import hosts
+from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.datasets import open_dataset, open_images
 from imaginefsl_jax.layers.linear import with_precision
 from imaginefsl_jax.methods.pretraining import Setup
 from imaginefsl_jax.methods.registry import pretraining_type
-from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.training.loop import train
 from imaginefsl_jax.training.metrics import read_metrics
 from imaginefsl_jax.workflows.run_record import Input

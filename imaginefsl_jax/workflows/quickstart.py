@@ -11,11 +11,11 @@ from ml_collections import ConfigDict
 from PIL import Image
 
 from imaginefsl_jax import hosts
+from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.config import load_config
 from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.disk.files import write_atomic
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.workflows import pretrain_adapter
 from imaginefsl_jax.workflows.few_shot.fit import Problem
 from imaginefsl_jax.workflows.workdir import open_run

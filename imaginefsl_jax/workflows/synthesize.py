@@ -14,6 +14,7 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
+from imaginefsl_jax.backbones.backbone import Backbone, load_clip
 from imaginefsl_jax.disk.files import is_remote
 from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.evaluation.embeddings import embed_classes, embed_images
@@ -21,7 +22,6 @@ from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import storage
 from imaginefsl_jax.inputs.prompts import read_templates
 from imaginefsl_jax.inputs.sources import FileSource
-from imaginefsl_jax.backbones.backbone import Backbone, load_clip
 from imaginefsl_jax.synthesis.concepts import Concept
 from imaginefsl_jax.synthesis.draws import digest
 from imaginefsl_jax.synthesis.pipeline import STAGES, Pipeline, SynthesisPlan

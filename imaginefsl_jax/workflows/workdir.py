@@ -23,8 +23,8 @@ from imaginefsl_jax.config import flatten
 from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.disk import files
 from imaginefsl_jax.disk.files import is_remote, write_json
-from imaginefsl_jax.models.model_store import StoredModel, save_model
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.models.model_store import StoredModel, save_model
 from imaginefsl_jax.workflows.format_1_workdirs import written_by_format_1
 from imaginefsl_jax.workflows.ownership import LOCK, MODEL, RESULTS, Ownership
 from imaginefsl_jax.workflows.run_record import (

@@ -8,12 +8,12 @@ import safetensors
 import tiny
 from flax import nnx
 from golden import error
+from imaginefsl_jax.evaluation.embeddings import embed_texts
 
 from imaginefsl_jax import UserError, weights
-from imaginefsl_jax.config import DEFAULT_CLIP
-from imaginefsl_jax.evaluation.embeddings import embed_texts
-from imaginefsl_jax.evaluation.inference import compiled
 from imaginefsl_jax.backbones.backbone import load_clip
+from imaginefsl_jax.config import DEFAULT_CLIP
+from imaginefsl_jax.evaluation.inference import compiled
 
 
 def call(model, inputs):

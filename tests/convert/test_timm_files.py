@@ -15,13 +15,13 @@ from timm.models.resnet import Bottleneck, ResNet
 from timm.models.vision_transformer import VisionTransformer
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.convert import timm_files as convert
 from imaginefsl_jax.devices.precision import Precision
-from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.layers.linear import with_precision
 from imaginefsl_jax.models import networks
-from imaginefsl_jax.convert import timm_files as convert
 from imaginefsl_jax.models.architecture import ARCHITECTURES
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.models.vit import resize_positions
 
 SMALL = {

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from imaginefsl_jax.inputs.tfds_sets import TfdsSource
 from PIL import Image
 
 from imaginefsl_jax.image_set import ImageSet, Source
@@ -17,7 +18,6 @@ from imaginefsl_jax.inputs.controls import with_control
 from imaginefsl_jax.inputs.datasets import open_images
 from imaginefsl_jax.inputs.loose import images_from_items
 from imaginefsl_jax.inputs.sources import FileSource, separate_views
-from imaginefsl_jax.inputs.tfds_sets import TfdsSource
 from imaginefsl_jax.inputs.value_range import ValueRange, with_value_range
 
 

@@ -11,16 +11,16 @@ from flax import nnx
 from golden import error
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.config import load_config
 from imaginefsl_jax.convert import official
-from imaginefsl_jax.disk.name_table import to_ours
 from imaginefsl_jax.devices.precision import Precision
+from imaginefsl_jax.disk.name_table import to_ours
 from imaginefsl_jax.inputs.datasets import open_images
 from imaginefsl_jax.layers.linear import with_precision
 from imaginefsl_jax.methods.homdino import HomDino, HomDinoNetwork, Recipe
 from imaginefsl_jax.methods.pretraining import Setup
 from imaginefsl_jax.models.adapter import AdapterConfig
-from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.models.heads import HeadConfig
 from imaginefsl_jax.training.step import start
 

@@ -8,12 +8,12 @@ from timm.optim import create_optimizer_v2
 from timm.scheduler import CosineLRScheduler
 
 from imaginefsl_jax.augment.deit import DeitRecipe
+from imaginefsl_jax.convert.timm_files import to_state_dict
 from imaginefsl_jax.fractals import spatial
 from imaginefsl_jax.methods.deit_training import DeitTraining, Optimisation, Targets
 from imaginefsl_jax.methods.supply import HostCrops, Pictures, PointClouds
 from imaginefsl_jax.models.architecture import Architecture
 from imaginefsl_jax.models.networks import new_network
-from imaginefsl_jax.convert.timm_files import to_state_dict
 from imaginefsl_jax.training.step import start
 
 SMALL = Architecture("vit", 16, (1,), patch=4, heads=2, image_size=8)

@@ -12,8 +12,8 @@ from etils import epath
 from training import processes, toy
 
 from imaginefsl_jax import hosts
-from imaginefsl_jax.disk.model_store import StoredModel
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.training import loop
 from imaginefsl_jax.training.checkpoints import Checkpoints, checkpoint_model
 

@@ -8,8 +8,8 @@ import pytest
 from etils import epath
 from training import faults, processes, toy
 
-from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.training import checkpoints
 from imaginefsl_jax.training.checkpoints import Checkpoints, checkpoint_model
 

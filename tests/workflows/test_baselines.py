@@ -10,8 +10,8 @@ from PIL import Image
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.config import load_config, user_settings
-from imaginefsl_jax.models.model_store import load_model
 from imaginefsl_jax.inputs.datasets import find_images
+from imaginefsl_jax.models.model_store import load_model
 from imaginefsl_jax.workflows.figures import inspect
 from imaginefsl_jax.workflows.pretrain_adapter import base_set
 

@@ -13,13 +13,13 @@ import torch
 from etils import epath
 from flax import nnx
 from golden import error
+from imaginefsl_jax.evaluation.embeddings import embed_texts
 from PIL import Image
 
 from imaginefsl_jax import FewShotClassifier, weights
+from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.convert import imaginefsl_torch
 from imaginefsl_jax.disk.torch_files import read_torch
-from imaginefsl_jax.models.model_store import StoredModel, load_model, save_model
-from imaginefsl_jax.evaluation.embeddings import embed_texts
 from imaginefsl_jax.inputs.crops import center_crop
 from imaginefsl_jax.inputs.pictures import read_picture
 from imaginefsl_jax.layers.norm import unit
@@ -27,7 +27,7 @@ from imaginefsl_jax.methods.registry import classifier_type, restore
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.models.adapter import AdapterConfig
 from imaginefsl_jax.models.architecture import Architecture
-from imaginefsl_jax.backbones.backbone import load_clip
+from imaginefsl_jax.models.model_store import StoredModel, load_model, save_model
 from imaginefsl_jax.training.checkpoints import Checkpoints
 from imaginefsl_jax.workflows.model_files import open_model
 

@@ -9,14 +9,14 @@ import pytest
 from PIL import Image
 
 from imaginefsl_jax import jobs
-from imaginefsl_jax.models.model_store import load_model
+from imaginefsl_jax.convert.timm_files import write_timm
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.evaluation.el2n import el2n
 from imaginefsl_jax.fractals.drawing import pictures
 from imaginefsl_jax.fractals.manifest import read_categories
 from imaginefsl_jax.inputs.crops import center_crop
 from imaginefsl_jax.models import networks
-from imaginefsl_jax.convert.timm_files import write_timm
+from imaginefsl_jax.models.model_store import load_model
 from imaginefsl_jax.training.metrics import read_metrics
 
 TINY = {"network.image_size": 16, "network.patch": 8, "network.width": 16, "network.depth": 1}

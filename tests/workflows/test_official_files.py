@@ -15,13 +15,13 @@ from flax import nnx
 from golden import error
 
 from imaginefsl_jax import FewShotClassifier, UserError, weights
+from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.disk.torch_files import read_torch, write_torch
-from imaginefsl_jax.models.model_store import StoredModel, load_model, save_model
 from imaginefsl_jax.methods.homdino import HomDinoNetwork
 from imaginefsl_jax.methods.registry import restore
 from imaginefsl_jax.models.adapter import AdapterConfig
-from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.models.heads import HeadConfig
+from imaginefsl_jax.models.model_store import StoredModel, load_model, save_model
 from imaginefsl_jax.workflows.model_files import open_model
 
 GOLDEN = golden.tensors("homdino_tiny")

@@ -11,8 +11,8 @@ import pytest
 
 from imaginefsl_jax.config import settings
 from imaginefsl_jax.disk.files import write_atomic
-from imaginefsl_jax.disk.model_store import StoredModel, load_model, save_model
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.models.model_store import StoredModel, load_model, save_model
 from imaginefsl_jax.workflows.workdir import open_run
 
 

@@ -6,8 +6,8 @@ from training import conftest, faults, processes
 
 from imaginefsl_jax import cli, jobs
 from imaginefsl_jax.config import load_config, settings
-from imaginefsl_jax.models.model_store import load_model
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.models.model_store import load_model
 from imaginefsl_jax.workflows.workdir import open_run
 
 pretraining, pretrained = conftest.pretraining, conftest.pretrained

@@ -16,7 +16,7 @@ from imaginefsl_jax.backbones.blueprint import (
 )
 from imaginefsl_jax.backbones.families import open_clip_configs, transformers_configs
 from imaginefsl_jax.backbones.tokenizer import Cleaning, lower_case, without_punctuation
-from imaginefsl_jax.disk.name_table import ONE_TOKEN, PATCH_CONVOLUTION, TRANSPOSED, ONE_ROW, Rule, linear, nest, norm
+from imaginefsl_jax.disk.name_table import ONE_ROW, ONE_TOKEN, PATCH_CONVOLUTION, TRANSPOSED, Rule, linear, nest, norm
 from imaginefsl_jax.inputs.framing import Framing
 
 _TIMM_NAME = re.compile(r"vit_(base|large|so400m|giantopt)_(patch\d+)_siglip_(\d+)")

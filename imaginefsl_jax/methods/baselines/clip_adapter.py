@@ -7,13 +7,13 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.layers.linear import Linear
 from imaginefsl_jax.layers.noise import Keys
 from imaginefsl_jax.methods.baselines.tuned import Tuned
 from imaginefsl_jax.methods.classifier import Features
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.backbones.backbone import Backbone
 
 
 class ClipAdapter(Tuned):

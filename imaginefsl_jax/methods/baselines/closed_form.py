@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,20 +12,20 @@ from flax import nnx
 from ml_collections import ConfigDict
 from PIL import Image
 
-from imaginefsl_jax.inputs.framing import Framing
 from imaginefsl_jax import weights
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.evaluation.encoder import SUMMARY, summary_features
-from imaginefsl_jax.evaluation.scores import class_weights
 from imaginefsl_jax.evaluation.fusion import accuracy, calibrate
+from imaginefsl_jax.evaluation.scores import class_weights
 from imaginefsl_jax.image_set import ImageSet, Pairs, Source
 from imaginefsl_jax.inputs.crops import random_crop
+from imaginefsl_jax.inputs.framing import Framing
 from imaginefsl_jax.inputs.order import random_stream
 from imaginefsl_jax.layers.noise import Keys
 from imaginefsl_jax.layers.norm import unit
 from imaginefsl_jax.methods.classifier import CLIP_SCALE, ClosedForm, Features, Fitted
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.weights import Arrays, Buffer
 
 # A cache is kept in the model, and ProKeR solves a square system of this side.

@@ -6,11 +6,11 @@ import jax
 from flax import nnx
 from ml_collections import ConfigDict
 
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.layers.linear import SMALL_NORMAL
 from imaginefsl_jax.methods.baselines.tuned import TunedText
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.backbones.backbone import Backbone
 
 
 class Coop(TunedText):

@@ -1,6 +1,5 @@
 """DISEF's fine-tuning (Turrisi da Costa et al., 2023): LoRA on the queries and values of both of CLIP's towers."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
@@ -9,6 +8,7 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.layers.linear import Linear
 from imaginefsl_jax.layers.lora import Lora, LoraConfig
 from imaginefsl_jax.layers.noise import Keys
@@ -16,7 +16,6 @@ from imaginefsl_jax.methods.baselines.tuned import TunedText
 from imaginefsl_jax.methods.classifier import Features
 from imaginefsl_jax.methods.imaginefsl import lora_settings
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.backbones.backbone import Backbone
 
 
 class QueryValueLora(Lora):

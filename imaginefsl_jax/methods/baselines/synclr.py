@@ -10,7 +10,6 @@ from flax import nnx
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.augment.recipes import dino_views
-from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.layers.block import gelu
 from imaginefsl_jax.layers.linear import SMALL_NORMAL, Linear
 from imaginefsl_jax.layers.norm import LayerNorm, standardise
@@ -19,6 +18,7 @@ from imaginefsl_jax.losses.distillation import balanced_targets, cross_entropy
 from imaginefsl_jax.methods.pretraining import Pretraining, Setup, WarmCosine, in_chunks, pretrained_adapter
 from imaginefsl_jax.models.adapter import Adapter
 from imaginefsl_jax.models.heads import HeadConfig, PrototypeHead
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.training.method import Batch, Metrics
 from imaginefsl_jax.weights import Buffer
 

@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from imaginefsl_jax.evaluation.encoder import SUMMARY, summary_features
 from imaginefsl_jax import weights
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.evaluation.encoder import SUMMARY, summary_features
 from imaginefsl_jax.evaluation.inference import compiled
 from imaginefsl_jax.layers.noise import Keys
 from imaginefsl_jax.layers.norm import unit
-from imaginefsl_jax.methods.classifier import CLIP_SCALE, Classifier, Features
+from imaginefsl_jax.methods.classifier import Classifier, Features
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.weights import Buffer, Frozen
 
 # More prompts than this cross the text tower in groups, which the backward pass computes again.
@@ -48,9 +48,7 @@ class Tuned(Classifier):
                 self, {name: task.pretrained.arrays[name] for name in weights.arrays(self, nnx.Param)}
             )
         except ValueError as error:
-            raise UserError(
-                f"pretrained has other settings ({error}). Use {task.pretrained.settings}."
-            ) from error
+            raise UserError(f"pretrained has other settings ({error}). Use {task.pretrained.settings}.") from error
 
     def encode(self, pixels: jax.Array) -> Features:
         return summary_features(self.tower, pixels)

@@ -1,22 +1,14 @@
 """Runs the `instant` models of format 1, which have fixed weights for their levels and a penalty from the names."""
 
-import logging
-from typing import Self
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from ml_collections import ConfigDict
 
-from imaginefsl_jax import weights
-from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import ImageSet
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.layers.noise import Keys
 from imaginefsl_jax.layers.norm import standardise, unit
 from imaginefsl_jax.methods.classifier import Classifier, Features
-from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.models.pooling import moments
 from imaginefsl_jax.weights import Buffer
 

@@ -49,7 +49,12 @@ class Instant(ClosedForm):
             sizes += [(config.width, _MOMENTS, False)] * len(blocks_of(config.depth)) + [(config.output, 1, True)]
         self.levels = scaling.lay_out(sizes)
         size = self.levels[-1].columns.stop
-        self.centre, self.spread, self.kernel, self.bias = _zeros(size), _zeros(size), _zeros(size, classes), _zeros(classes)
+        self.centre, self.spread, self.kernel, self.bias = (
+            _zeros(size),
+            _zeros(size),
+            _zeros(size, classes),
+            _zeros(classes),
+        )
         self.text = _zeros(classes, backbones[0].config.output)  # times the tower's scale
         self.named, self.pictured = _zeros(classes), _zeros(classes)  # 1 or 0
         self.name_weight, self.names_alone = _zeros(), _zeros()
@@ -114,7 +119,9 @@ class Instant(ClosedForm):
 
     def tokens_of(self, pixels: jax.Array) -> list[tuple[jax.Array, list[jax.Array]]]:
         """For each tower, its embedding and its standardised tokens after each of the blocks that are read."""
-        outputs = [tower.with_blocks(pixels, blocks_of(tower.config.depth)) for tower in (self.tower, *self.more_towers)]
+        outputs = [
+            tower.with_blocks(pixels, blocks_of(tower.config.depth)) for tower in (self.tower, *self.more_towers)
+        ]
         return [(tokens[:, 0], list(map(standardise, inner))) for tokens, inner in outputs]
 
     def features_of(self, tokens: list[tuple[jax.Array, list[jax.Array]]]) -> Features:

@@ -132,7 +132,9 @@ def _generated_expert(
     kernel, bias = np.zeros((features.shape[1], classes), np.float32), np.full(classes, 1 / len(present), np.float32)
     bias[present] = 0
     for level, share in zip(levels, shares, strict=True):
-        coefficients = np.float32(share) * regress(features[:, level.columns], layout, layout.one_hot, folds).coefficients
+        coefficients = (
+            np.float32(share) * regress(features[:, level.columns], layout, layout.one_hot, folds).coefficients
+        )
         kernel[level.columns, present] = features[:, level.columns].T @ coefficients
         bias[present] += coefficients.sum(0)
     return kernel, bias

@@ -5,17 +5,17 @@ from functools import partial
 import numpy as np
 
 from imaginefsl_jax import weights
-from imaginefsl_jax.convert import official, official_info
+from imaginefsl_jax.backbones.image_tower import ImageTowerConfig
 from imaginefsl_jax.backbones.tensor_names import OPEN_CLIP_VISUAL
+from imaginefsl_jax.convert import official, official_info
+from imaginefsl_jax.convert.official_files import ADAPTER_KIND, Imported
+from imaginefsl_jax.disk.files import write_json
 from imaginefsl_jax.disk.name_table import to_theirs
 from imaginefsl_jax.disk.torch_files import write_torch
-from imaginefsl_jax.disk.files import write_json
-from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.backbones.image_tower import ImageTowerConfig
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.weights import Arrays
 from imaginefsl_jax.workflows.export.parts import Files, merged_tower, paper_adapter
-from imaginefsl_jax.convert.official_files import ADAPTER_KIND, Imported
 
 
 def official_files(stored: StoredModel, clip_source: str) -> Files:

@@ -9,12 +9,12 @@ import numpy as np
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.backbones.tensor_names import OPEN_CLIP_IMAGE_ENDS
-from imaginefsl_jax.disk.name_table import Rule, linear, nest, to_theirs
 from imaginefsl_jax.convert.official import BLOCK
 from imaginefsl_jax.disk.files import write_atomic, write_json
-from imaginefsl_jax.models.model_store import StoredModel
+from imaginefsl_jax.disk.name_table import Rule, linear, nest, to_theirs
 from imaginefsl_jax.methods.classifier import CLIP_SCALE
 from imaginefsl_jax.methods.instant_solver import PENALTY_GAP
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.weights import Arrays
 from imaginefsl_jax.workflows.export.parts import Files, merged_tower, paper_adapter, write_safetensors
 

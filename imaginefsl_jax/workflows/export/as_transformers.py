@@ -10,14 +10,14 @@ from PIL import Image
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.backbones import tensor_names as tables
-from imaginefsl_jax.disk.name_table import to_theirs
-from imaginefsl_jax.disk.torch_files import SUFFIXES, read_torch
-from imaginefsl_jax.disk.files import write_atomic, write_json
-from imaginefsl_jax.models.model_store import StoredModel
-from imaginefsl_jax.methods.classifier import CLIP_SCALE
 from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.backbones.image_tower import ImageTowerConfig
 from imaginefsl_jax.backbones.text_tower import TextTowerConfig
+from imaginefsl_jax.disk.files import write_atomic, write_json
+from imaginefsl_jax.disk.name_table import to_theirs
+from imaginefsl_jax.disk.torch_files import SUFFIXES, read_torch
+from imaginefsl_jax.methods.classifier import CLIP_SCALE
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.workflows.export.parts import Files, merged_tower, write_safetensors
 
 # A folder of its own, since the workdir has a config.json too.

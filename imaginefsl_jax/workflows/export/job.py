@@ -7,16 +7,16 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.models.model_store import StoredModel
+from imaginefsl_jax.convert.official_files import ADAPTER_KIND
+from imaginefsl_jax.convert.timm_files import write_timm
 from imaginefsl_jax.errors import UserError, check_choice, require
 from imaginefsl_jax.models import networks
-from imaginefsl_jax.convert.timm_files import write_timm
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.workflows.export.as_official import official_files
 from imaginefsl_jax.workflows.export.as_torch import torch_files
 from imaginefsl_jax.workflows.export.as_transformers import transformers_files
 from imaginefsl_jax.workflows.export.parts import PRECISION, Files
 from imaginefsl_jax.workflows.model_files import open_model
-from imaginefsl_jax.convert.official_files import ADAPTER_KIND
 from imaginefsl_jax.workflows.workdir import open_run
 
 _logger = logging.getLogger(__name__)

@@ -7,13 +7,13 @@ import numpy as np
 import safetensors.numpy
 from etils import epath
 
+from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.disk.files import write_atomic
-from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.layers.lora import merged_arrays
 from imaginefsl_jax.methods.registry import clip_of, restore
 from imaginefsl_jax.models.adapter import AdapterConfig
-from imaginefsl_jax.backbones.backbone import Backbone
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.weights import Arrays
 
 # For each path in the workdir, a function that writes it there.

@@ -7,6 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from imaginefsl_jax import hosts
+from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.evaluation.inference import KeptFeatures
 from imaginefsl_jax.evaluation.report import write_report
@@ -16,7 +17,6 @@ from imaginefsl_jax.methods.classifier import Classifier
 from imaginefsl_jax.methods.registry import classifier_type
 from imaginefsl_jax.methods.scoring import score
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.training.metrics import read_metrics
 from imaginefsl_jax.workflows.evaluate import score_dataset
 from imaginefsl_jax.workflows.few_shot.data import FewShotData, load_data

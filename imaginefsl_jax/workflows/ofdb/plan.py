@@ -10,7 +10,6 @@ from imaginefsl_jax import weights
 from imaginefsl_jax.augment.deit import DeitRecipe
 from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.devices.precision import choose_precision
-from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.evaluation.inference import collect_outputs, compiled
 from imaginefsl_jax.image_set import ImageSet
@@ -19,6 +18,7 @@ from imaginefsl_jax.methods.deit_training import DeitTraining, Optimisation, Tar
 from imaginefsl_jax.methods.supply import Supply, picture_examples
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.models.architecture import ARCHITECTURES, Architecture
+from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.training.loop import train
 from imaginefsl_jax.training.metrics import read_metrics
 from imaginefsl_jax.workflows.model_files import open_model

@@ -11,6 +11,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
+from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.config import load_config
 from imaginefsl_jax.inputs.datasets import open_images
 from imaginefsl_jax.methods.baselines.closed_form import Embedded, embed_examples
@@ -19,7 +20,6 @@ from imaginefsl_jax.methods.baselines.linear_probe import LinearProbe
 from imaginefsl_jax.methods.baselines.proker import Proker
 from imaginefsl_jax.methods.baselines.tip_adapter import TipAdapter
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.backbones.backbone import load_clip
 
 X, QUERIES, TEXT = (normalize(np.random.default_rng(n).normal(1, 1, (n, 6))) for n in (12, 5, 3))
 LABELS = np.arange(12) % 3

@@ -9,6 +9,7 @@ from golden import error
 from scipy.special import log_softmax
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.config import load_config
 from imaginefsl_jax.inputs.datasets import open_dataset
 from imaginefsl_jax.losses.contrastive import clip_loss, multi_positive
@@ -18,7 +19,6 @@ from imaginefsl_jax.methods.homdino import HomDino
 from imaginefsl_jax.methods.pretraining import Setup, WarmCosine, in_chunks
 from imaginefsl_jax.methods.registry import pretraining_type
 from imaginefsl_jax.methods.text_adapter import AdaptedText
-from imaginefsl_jax.backbones.backbone import load_clip
 
 HEADS = {"heads.hidden": 16, "heads.bottleneck": 8, "heads.prototypes": 32}
 KEYS = jax.random.split(jax.random.key(0), 4)

@@ -2,17 +2,17 @@ import numpy as np
 import pytest
 from flax import nnx
 from golden import error
+from imaginefsl_jax.evaluation.embeddings import embed_texts
 from sklearn.preprocessing import normalize
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.config import load_config
-from imaginefsl_jax.evaluation.embeddings import embed_texts
 from imaginefsl_jax.inputs.datasets import open_dataset
 from imaginefsl_jax.methods.baselines.clip_adapter import ClipAdapter
 from imaginefsl_jax.methods.baselines.coop import Coop
 from imaginefsl_jax.methods.baselines.disef import Disef
 from imaginefsl_jax.methods.task import Task
-from imaginefsl_jax.backbones.backbone import load_clip
 
 
 @pytest.fixture(scope="module")
