@@ -21,6 +21,13 @@ hypothesis.settings.load_profile("seeded")
 logging.getLogger("imaginefsl_jax").setLevel(logging.INFO)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def tiny_clip(tmp_path_factory):
     return tiny.write_clip(tmp_path_factory.mktemp("clip"))

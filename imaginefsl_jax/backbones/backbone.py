@@ -27,6 +27,7 @@ from imaginefsl_jax.devices.precision import Precision
 from imaginefsl_jax.disk.name_table import names_of, to_ours
 from imaginefsl_jax.disk.torch_files import SUFFIXES, read_torch
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.inputs.file_hashes import hash_files
 from imaginefsl_jax.layers.linear import with_precision
 from imaginefsl_jax.weights import Arrays, Frozen, M
 
@@ -133,11 +134,8 @@ class Backbone:
 
     @functools.cached_property
     def _files_digest(self) -> str:
-        digests = []
-        for path in (*self.files.weight_files(), *self.files.small_files()):
-            with path.open("rb") as stream:
-                digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
-        return " ".join(digests)
+        paths = (*self.files.weight_files(), *self.files.small_files())
+        return " ".join(digest.hex() for digest in hash_files([str(path) for path in paths]) if digest)
 
     def _text_plan(self) -> TowerPlan:
         if self._blueprint.text is None:

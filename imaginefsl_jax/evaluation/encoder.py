@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -10,11 +10,13 @@ import numpy as np
 from imaginefsl_jax import hosts
 from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.backbones.image_tower import ImageTower
+from imaginefsl_jax.backbones.loading import load_backbone, load_clip
+from imaginefsl_jax.config import BEST_CLIP, BEST_TOWERS
 from imaginefsl_jax.devices.precision import Precision
 from imaginefsl_jax.evaluation.feature_cache import FeatureCache
 from imaginefsl_jax.evaluation.inference import collect_outputs, compiled
 from imaginefsl_jax.evaluation.texts import embed_prompts
-from imaginefsl_jax.image_set import ImageSet
+from imaginefsl_jax.image_set import ImageSet, ValueRange
 from imaginefsl_jax.inputs.framing import Preprocessing
 from imaginefsl_jax.inputs.near_copies import thumbnails
 from imaginefsl_jax.layers.norm import unit
@@ -79,3 +81,17 @@ class Encoder:
         if not self.caches or hosts.several():
             return None
         return FeatureCache([backbone.fingerprint() for backbone in backbones], self.precision, *name)
+
+    def framed(self, keeps: Literal["whole", "centre"], value_range: ValueRange | None = None) -> "Encoder":
+        """All towers see one square, of the largest size that any of them was made for."""
+        framing = max((backbone.framing for backbone in self.backbones), key=lambda framing: framing.size)
+        return dataclasses.replace(self, preprocessing=Preprocessing(framing.keeping(keeps), value_range))
+
+
+def open_encoder(clip: str, towers: Sequence[str] = (), precision: str = "auto", *, cache: bool = True) -> Encoder:
+    """An encoder that sees whole pictures. With neither `clip` nor `towers`, it has the best pair that we know."""
+    if not (clip or towers):
+        clip, towers = BEST_CLIP, BEST_TOWERS
+    reader = load_clip(clip, precision) if clip else None
+    others = tuple(load_backbone(source, precision) for source in towers)
+    return Encoder(reader, Preprocessing((reader or others[0]).framing), others, cache).framed("whole")

@@ -65,6 +65,7 @@ class Predictor:
 
         A few-shot classifier adds "embedding" and "thumbnail", and "familiarity" if it has shots to compare with.
         """
+        options: dict[str, Any]
         if self.encoder is None:
             apply = compiled(_network_outputs, self.model)
             options = {
@@ -143,7 +144,7 @@ def restore(
             return Predictor(with_precision(networks.restore(stored), choose_precision(precision)), about)
         places = zip(about.towers, towers or [""] * len(about.towers), strict=True)
         encoder = Encoder(
-            about.clip and load_recorded(about.clip, clip, precision),
+            load_recorded(about.clip, clip, precision) if about.clip else None,
             about.preprocessing,
             tuple(load_recorded(identity, source, precision) for identity, source in places),
             cache,

@@ -25,7 +25,7 @@ from imaginefsl_jax.weights import Arrays, prefixed, under
 with root_logger_kept():  # Orbax logs while it is imported.
     import orbax.checkpoint as ocp
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _WRITE_ERRORS = (OSError, ValueError)  # TensorStore reports a failed write as a ValueError.
 _logger = logging.getLogger(__name__)
 
@@ -92,7 +92,7 @@ class Checkpoints:
         def start() -> None:
             # Copies, since the next step reuses the devices' memory while they are being written.
             values = jax.tree.map(np.array, jax.device_get(_named(tree) | prefixed("model.", model.arrays)))
-            header = {"format_version": FORMAT_VERSION, "kind": model.kind, "spec": model.spec}
+            header = {"format_version": FORMAT_VERSION, "model": model.description()}
             header["checksum"] = _checksum(values, header)
             items = ocp.args.Composite(arrays=ocp.args.StandardSave(values), header=ocp.args.JsonSave(header))
             self._manager.wait_until_finished()
@@ -132,7 +132,8 @@ def checkpoint_model(path: epath.PathLike) -> StoredModel | None:
         if folder.is_dir() and (folder / "header").exists() and (saved := _read(folder)):
             _logger.info("Using the checkpoint %s.", folder)
             values, header = saved
-            return StoredModel(header["kind"], header["spec"], under("model.", values))
+            description = header.get("model") or {"format_version": 1, "kind": header["kind"], **header["spec"]}
+            return StoredModel.from_description(description, under("model.", values))
     return None
 
 

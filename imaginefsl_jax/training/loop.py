@@ -49,21 +49,22 @@ def train_trials(
     batches: Batches,
     batch_size: int,
     config: ConfigDict,
-    workdir: epath.Path,
+    workdir: epath.Path | None,
     reviews: Mapping[int, Review] | None = None,
 ) -> dict[str, M]:
     """Trains methods that augment and encode alike, each exactly as if alone, and returns those that finished.
 
-    A trial drops out when its loss stays non-finite, or when the review after some step leaves it out.
+    A trial drops out when its loss stays non-finite, or when the review after some step leaves it out. Without a
+    `workdir` nothing is written, so the run cannot resume.
     """
     trials = _Trials(methods, batch_size, config)
     with contextlib.ExitStack() as stack:
-        checkpoints = stack.enter_context(contextlib.closing(Checkpoints(workdir)))
-        step, saved = checkpoints.restore(trials.snapshot())
+        checkpoints = stack.enter_context(contextlib.closing(Checkpoints(workdir))) if workdir else None
+        step, saved = checkpoints.restore(trials.snapshot()) if checkpoints else (0, None)
         if step:
             _logger.info("Resuming after step %d.", step)
             trials.resume(saved)
-        elif hosts.is_leader():
+        elif workdir and hosts.is_leader():
             _describe(next(iter(methods.values())), workdir)
         del saved
         log = stack.enter_context(contextlib.closing(MetricsLog(workdir, step)))
@@ -94,15 +95,16 @@ def train_trials(
             saves = step % config.checkpoint_every == 0 or not trials.live(step)
             asks = saves or step % _AGREE_EVERY == 0 or not hosts.several()
             stop = asks and hosts.anywhere(requested.is_set())
-            if saves or stop:
+            if checkpoints and (saves or stop):
                 report(keep=0)
                 log.flush()
                 checkpoints.save(step, trials.snapshot(), trials.method(trials.remaining()[0]).result())
             if stop:
-                _logger.info("Saving step %d before stopping.", step)
+                _logger.info("Saving step %d before stopping." if checkpoints else "Stopping at step %d.", step)
                 break
-        # Signals are still held back here, so that they cannot cut the last save short.
-        checkpoints.wait()
+        report(keep=0)
+        if checkpoints:  # Signals are still held back here, so that they cannot cut the last save short.
+            checkpoints.wait()
         if hosts.anywhere(requested.is_set()):
             raise KeyboardInterrupt
     return {name: trials.method(name) for name in trials.remaining()}

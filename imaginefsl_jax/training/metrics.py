@@ -25,10 +25,10 @@ def read_metrics(workdir: epath.Path) -> list[dict[str, Any]]:
 class MetricsLog:
     """Opens the log of a run that resumes after `step`, dropping later rows so that no step is logged twice."""
 
-    def __init__(self, workdir: epath.Path, step: int) -> None:
-        self._path = workdir / "metrics.jsonl"
+    def __init__(self, workdir: epath.Path | None, step: int) -> None:
         self._events = None
-        if hosts.is_leader():
+        if workdir and hosts.is_leader():
+            self._path = workdir / "metrics.jsonl"
             claim(self._path)
             self._lines = [json.dumps(row) + "\n" for row in read_metrics(workdir) if row["step"] <= step]
             write_atomic(self._path, "".join(self._lines))

@@ -63,6 +63,6 @@ def written_by_format_1(path: epath.Path, settings: Mapping[str, Any]) -> dict[s
 
 def _is_sound(path: epath.Path, kind: str | None) -> bool:
     try:
-        return kind in (None, load_model(path / MODEL).kind)
+        return kind in (None, load_model(path / MODEL).kind.removesuffix("_format_1"))
     except UserError:
         return False

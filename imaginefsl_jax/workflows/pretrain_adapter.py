@@ -7,7 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from imaginefsl_jax import hosts
-from imaginefsl_jax.backbones.backbone import load_clip
+from imaginefsl_jax.backbones.loading import load_clip
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.datasets import open_dataset, open_images
 from imaginefsl_jax.layers.linear import with_precision

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from PIL import Image
 
 from imaginefsl_jax import hosts
-from imaginefsl_jax.backbones.backbone import load_clip
+from imaginefsl_jax.backbones.loading import load_clip
 from imaginefsl_jax.config import load_config
 from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.disk.files import write_atomic
