@@ -18,19 +18,21 @@ from imaginefsl_jax.disk.name_table import to_theirs
 VOCABULARY = 514  # every byte, inside a word and at its end, and the start and end tokens
 
 
+def random_arrays(tower: Callable[..., nnx.Module], config: object, rng: np.random.Generator) -> weights.Arrays:
+    outline = nnx.eval_shape(lambda: tower(config, nnx.Rngs(0)))
+    shapes = {name: array.shape for name, array in weights.arrays(outline).items()}
+    spread = {name: shape[0] ** -0.5 if name.endswith("kernel") else 0.1 for name, shape in shapes.items()}
+    return {n: np.float32(rng.normal(n.endswith("scale"), spread[n], shape)) for n, shape in shapes.items()}
+
+
 def write_random_clip(folder: str | Path, image: ImageTowerConfig, text: TextTowerConfig, seed: int = 0) -> str:
     """In open_clip's layout, with a tokenizer that spells words out byte by byte."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(seed)
 
-    def drawn(create: Callable[[], nnx.Module]) -> weights.Arrays:
-        shapes = {name: array.shape for name, array in weights.arrays(nnx.eval_shape(create)).items()}
-        spread = {name: shape[0] ** -0.5 if name.endswith("kernel") else 0.1 for name, shape in shapes.items()}
-        return {n: np.float32(rng.normal(n.endswith("scale"), spread[n], shape)) for n, shape in shapes.items()}
-
-    tensors = to_theirs(tables.OPEN_CLIP_IMAGE, drawn(lambda: ImageTower(image, nnx.Rngs(0))))
-    tensors |= to_theirs(tables.OPEN_CLIP_TEXT, drawn(lambda: TextTower(text, nnx.Rngs(0))))
+    tensors = to_theirs(tables.OPEN_CLIP_IMAGE, random_arrays(ImageTower, image, rng))
+    tensors |= to_theirs(tables.OPEN_CLIP_TEXT, random_arrays(TextTower, text, rng))
     tensors["logit_scale"] = np.array(np.log(100), np.float32)
     safetensors.numpy.save_file(tensors, folder / "open_clip_model.safetensors")
     vision_cfg = {"image_size": image.size, "patch_size": image.patch, "head_width": image.width // image.heads}
