@@ -28,6 +28,7 @@ def get_config() -> ConfigDict:
             "templates": templates_setting(),
         },
         clip=moved_clip_setting(),
+        towers=Setting((), "Where the model's picture-only towers are, if they have moved."),
         precision=precision_setting(),
         cache=cache_setting(),
     )

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 from imaginefsl_jax.errors import UserError
 
 if TYPE_CHECKING:
+    from imaginefsl_jax.api.estimator import InstantClassifier
     from imaginefsl_jax.api.few_shot_classifier import FewShotClassifier
     from imaginefsl_jax.jobs import run
 
-__version__ = "0.1.0"
-__all__ = ["FewShotClassifier", "UserError", "run"]
+__version__ = "0.2.0"
+__all__ = ["FewShotClassifier", "InstantClassifier", "UserError", "run"]
 
 # Imported on first use, so that `--help` does not wait for JAX.
-_LAZY = {"FewShotClassifier": "api.few_shot_classifier", "run": "jobs"}
+_LAZY = {"FewShotClassifier": "api.few_shot_classifier", "InstantClassifier": "api.estimator", "run": "jobs"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,29 +1,49 @@
 """`FewShotClassifier`, the Python interface."""
 
-import contextlib
 import os
-import tempfile
-from collections.abc import Iterable
-from typing import Any
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any, TypedDict
 
 import numpy as np
+from ml_collections import ConfigDict
 
-from imaginefsl_jax import jobs
-from imaginefsl_jax.config import flatten, load_config, override, user_settings
+from imaginefsl_jax.config import BEST_CLIP, checked, flatten, load_config, user_settings
 from imaginefsl_jax.devices import process
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.inputs.loose import images_from_items
-from imaginefsl_jax.inputs.pictures import Picture
-from imaginefsl_jax.methods.registry import restore
+from imaginefsl_jax.evaluation.encoder import open_encoder
+from imaginefsl_jax.image_set import ImageSet
+from imaginefsl_jax.inputs.held_items import labels_in
+from imaginefsl_jax.inputs.known_sets import DEFAULT_TEMPLATE
+from imaginefsl_jax.inputs.loose import images_from_items, labelled_items
+from imaginefsl_jax.inputs.names import readable_names
+from imaginefsl_jax.inputs.prompts import read_templates
+from imaginefsl_jax.methods import fitting, suggestions
+from imaginefsl_jax.methods.predictor import UNKNOWN_SHARE, Predictor, restore
 from imaginefsl_jax.models.model_store import StoredModel, save_model
+from imaginefsl_jax.workflows.few_shot.fit import run_problem
+from imaginefsl_jax.workflows.few_shot.problem import Problem
 from imaginefsl_jax.workflows.model_files import open_model
+
+# A path, a folder, a glob, an open file, a PIL image or an array; or a list, a column or a data set of pictures.
+Pictures = Any
+Location = str | os.PathLike
+
+
+class Record(TypedDict):
+    """What a model says of one picture. `path` is None for a picture in memory."""
+
+    path: str | None
+    label: str
+    probability: float
+    unknown: bool
 
 
 class FewShotClassifier:
-    """A classifier learned from a few pictures of each class.
+    """A classifier learned from a few pictures of each class, or from the classes' names alone.
 
         model = FewShotClassifier.fit("photos/")
-        model.predict(["a.jpg", pil_image, uint8_array])
+        model.classify(["a.jpg", pil_image, uint8_array])
         model.save("birds")
 
     Attributes:
@@ -31,62 +51,142 @@ class FewShotClassifier:
         results: What `fit` measured, as in `results.json`. Empty for a loaded model.
     """
 
-    def __init__(self, stored: StoredModel, clip: str = "", precision: str = "auto") -> None:
-        process.set_up()
-        self._stored = stored
-        self._predictor = restore(stored, clip, precision)
-        self.classes = list(self._predictor.classes)
+    def __init__(self, predictor: Predictor, stored: StoredModel | None = None) -> None:
+        self._predictor, self._stored = predictor, stored
+        self.classes = list(predictor.classes)
         self.results: dict[str, Any] = {}
 
     @classmethod
     def fit(
         cls,
-        root: str | os.PathLike,
+        root: Location | Pictures,
         method: str = "instant",
         *,
-        workdir: str | os.PathLike | None = None,
+        labels: Iterable[Any] | None = None,
+        unlabelled: Pictures = None,
+        workdir: Location | None = None,
         **settings: Any,
     ) -> "FewShotClassifier":
-        """Learns the classes of a folder.
+        """Learns the classes of a folder, or of pictures and their labels.
 
         Args:
-            root: A folder with a folder for each class, or any other supported layout.
+            root: A folder with a folder for each class, or any other supported layout. With `labels`, the pictures.
             method: "instant", "finetune", "finetune_lora", or the name of another few-shot config.
-            workdir: Where to keep the report, the logs and the checkpoints that let an interrupted fit resume.
+            labels: One for each picture. The classes are the labels as text.
+            unlabelled: More pictures for "instant" to learn from.
+            workdir: Where to keep the model, the report and the checkpoints that let an interrupted fit resume.
             **settings: The config's keys, such as `steps=100` or `clip=...`. Those under `data` need no prefix
                 (`shots=4`, `synthetic=...`), and a group is a dict (`search={"enabled": True}`).
         """
-        config = load_config(method)
-        if config.job != "few_shot":
-            raise UserError(f'{method} is not a few-shot method. Use "instant", "finetune" or "finetune_lora".')
-        known = user_settings(config)
-        given = flatten(settings | {"root": root})
-        override(config, {f"data.{key}" if f"data.{key}" in known else key: value for key, value in given.items()})
-        with contextlib.nullcontext(workdir) if workdir else tempfile.TemporaryDirectory() as folder:
-            results = jobs.run(config, workdir=folder)
-            model = cls(open_model(results["workdir"]), precision=config.precision)
-        model.results = {key: value for key, value in results.items() if workdir or key != "workdir"}
+        if not isinstance(method, str):
+            raise UserError("The second argument is the method. Give labels by name: fit(pictures, labels=labels).")
+        labelled, dump = None, None
+        if labels is not None:
+            labelled = labelled_items(root, labels)
+        elif isinstance(root, Location):
+            settings["root"] = root
+        else:
+            raise UserError("Give a folder with a folder for each class, or the labels too: fit(pictures, labels=...).")
+        if isinstance(unlabelled, Location):
+            settings["unlabelled"] = unlabelled
+        elif unlabelled is not None:
+            settings["unlabelled"], dump = "", images_from_items(unlabelled)
+        config = _config(method, settings)
+        process.set_up()
+        with process.root_logger_kept():
+            problem = Problem(config, labelled, dump)
+            if workdir:
+                results = run_problem(problem, os.fspath(workdir))
+                model = cls.load(results["workdir"], precision=config.precision, cache=config.cache)
+            else:
+                model, results = cls._in_memory(problem)
+        model.results = results
         return model
 
     @classmethod
-    def load(cls, path: str | os.PathLike, *, clip: str = "", precision: str = "auto") -> "FewShotClassifier":
-        """Opens a saved model, a workdir or one of the authors' files. Give `clip` only if the weights have moved."""
-        clip = os.fspath(clip)
-        return cls(open_model(os.path.expanduser(path), clip=clip, precision=precision), clip, precision)
+    def _in_memory(cls, problem: Problem) -> tuple["FewShotClassifier", dict[str, Any]]:
+        started, task = time.monotonic(), problem.task()
+        fit = problem.fit(task)
+        results = problem.measure(task, fit).results
+        return cls(fit.predictor), {"seconds": round(time.monotonic() - started, 2)} | results
 
-    def save(self, path: str | os.PathLike) -> None:
-        """Writes the model into a folder, replacing a model that is there. CLIP's own weights are not copied."""
-        save_model(os.path.expanduser(path), self._stored)
+    @classmethod
+    def from_names(
+        cls,
+        names: Iterable[str],
+        *,
+        clip: Location = BEST_CLIP,
+        templates: Location = DEFAULT_TEMPLATE,
+        precision: str = "auto",
+        cache: bool = True,
+    ) -> "FewShotClassifier":
+        """A zero-shot classifier, which needs no pictures."""
+        classes, patterns = labels_in(names), read_templates(templates)
+        process.set_up()
+        encoder = open_encoder(os.fspath(clip), (), precision, cache=cache)
+        return cls(fitting.from_names(encoder, classes, readable_names(classes), patterns))
 
-    def predict(self, pictures: Picture | Iterable[Picture]) -> list[str]:
-        """The label of each picture: paths, PIL images or uint8 arrays. A single one gives a list of one."""
-        batches = self._predictor.probabilities(images_from_items(pictures))
-        return [self.classes[label] for _, probabilities in batches for label in probabilities.argmax(-1)]
+    @classmethod
+    def load(
+        cls,
+        path: Location,
+        *,
+        clip: Location = "",
+        towers: Sequence[Location] = (),
+        precision: str = "auto",
+        cache: bool = True,
+    ) -> "FewShotClassifier":
+        """Opens a saved model, a workdir or one of the authors' files. Give `clip` or `towers` if they have moved."""
+        process.set_up()
+        clip, moved = os.fspath(clip), [towers] if isinstance(towers, Location) else towers
+        stored = open_model(os.path.expanduser(path), clip=clip, precision=precision)
+        return cls(restore(stored, clip, precision, towers=list(map(os.fspath, moved)), cache=cache), stored)
 
-    def predict_proba(self, pictures: Picture | Iterable[Picture]) -> np.ndarray:
+    def save(self, path: Location) -> None:
+        """Writes the model into a folder, replacing a model that is there. The towers' own weights are not copied."""
+        save_model(os.path.expanduser(path), self._stored or self._predictor.stored())
+
+    def predict(self, pictures: Pictures) -> list[str]:
+        """The label of each picture. A single one gives a list of one."""
+        return [self.classes[label] for label in self._predictor.opinions(images_from_items(pictures)).labels[:, 0]]
+
+    def predict_proba(self, pictures: Pictures) -> np.ndarray:
         """Probabilities, with a row for each picture and a column for each of `classes`."""
-        rows = [probabilities for _, probabilities in self._predictor.probabilities(images_from_items(pictures))]
-        return np.concatenate([np.zeros((0, len(self.classes)), np.float32), *rows])
+        return self._predictor.column(images_from_items(pictures), "probabilities")
+
+    def classify(self, pictures: Pictures, *, unknown_share: float = UNKNOWN_SHARE) -> list[Record]:
+        """A record for each picture. About `unknown_share` of the classes' own pictures are taken for unknown."""
+        images = images_from_items(pictures)
+        found = self._predictor.opinions(images, unknown_share=unknown_share)
+        rows = zip(found.labels[:, 0].tolist(), found.probabilities[:, 0].tolist(), found.unknown.tolist(), strict=True)
+        return [
+            Record(path=images.path(index), label=self.classes[label], probability=probability, unknown=unknown)
+            for index, (label, probability, unknown) in enumerate(rows)
+        ]
+
+    def embed(self, pictures: Pictures) -> np.ndarray:
+        """A unit vector for each picture."""
+        return self._predictor.column(self._for_towers(pictures), "embedding")
+
+    def suggest(self, pictures: Pictures, count: int = 20) -> list[str | int]:
+        """The pictures most worth labelling next, best first: a file's path, or the position of one in memory."""
+        images = self._for_towers(pictures)
+        return [images.path(index) or index for index in suggestions.suggest(images, count, self._predictor).tolist()]
+
+    def _for_towers(self, pictures: Pictures) -> ImageSet:
+        if self._predictor.encoder is None:
+            raise UserError("This needs a few-shot classifier, and the model is a network from OFDB.")
+        return images_from_items(pictures)
 
     def __repr__(self) -> str:
-        return f"FewShotClassifier({self._stored.kind}, {len(self.classes)} classes)"
+        return f"FewShotClassifier({(self._stored or self._predictor.model).kind}, {len(self.classes)} classes)"
+
+
+def _config(method: str, settings: dict[str, Any]) -> ConfigDict:
+    config = load_config(method)
+    if config.job != "few_shot":
+        raise UserError(f'{method} is not a few-shot method. Use "instant", "finetune" or "finetune_lora".')
+    known = user_settings(config)
+    return checked(
+        config, {f"data.{k}" if f"data.{k}" in known else k: value for k, value in flatten(settings).items()}
+    )

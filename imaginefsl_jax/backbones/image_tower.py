@@ -1,7 +1,7 @@
 """The one image transformer. What sets the families apart is in its config."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -117,8 +117,10 @@ class ImageTower(nnx.Module):
         seen = jnp.take_along_axis(x[:, prefix:], visible[..., None], 1)
         return self._finish(self.stack(jnp.concatenate([x[:, :prefix], seen], axis=1)))
 
-    def with_blocks(self, pixels: jax.Array, blocks: Sequence[int]) -> tuple[jax.Array, list[jax.Array]]:
-        """The tokens, and those after each of `blocks` (counted from 1).
+    def with_blocks(
+        self, pixels: jax.Array, blocks: Sequence[int], scaled: Callable[[jax.Array], jax.Array] = lambda x: x
+    ) -> tuple[jax.Array, list[jax.Array]]:
+        """The tokens, and those after each of `blocks` (counted from 1), which first go through `scaled`.
 
         Inside a tower without a class token, the patches' maximum stands in as the summary.
         """
@@ -128,7 +130,7 @@ class ImageTower(nnx.Module):
             patches = x[:, self.config.prefix :]
             return jnp.concatenate([x[:, :1] if self.pool is None else patches.max(1, keepdims=True), patches], axis=1)
 
-        return self._finish(outputs[-1]), [tokens(outputs[block - 1]) for block in blocks]
+        return self._finish(outputs[-1]), [tokens(scaled(outputs[block - 1])) for block in blocks]
 
     def example_bytes(self) -> int:
         return self.stack.example_bytes(self.config.tokens)

@@ -19,6 +19,7 @@ class HeldOut:
     images: ImageSet
     logits: np.ndarray
     groups: np.ndarray  # equal for copies of one picture
+    zero_shot: np.ndarray | None = None  # the class that the names alone choose for each picture
     describes_model: bool = True  # False if the model then learned from more, so that its logits differ from these
 
     @property
@@ -28,7 +29,8 @@ class HeldOut:
     def scores(self) -> Scores:
         """Of the pictures that were held out."""
         probabilities = softmax(self.logits[self.measured], axis=1)
-        return Scores(self.images.select(self.measured), probabilities.argmax(1), probabilities.max(1))
+        zero_shot = None if self.zero_shot is None else self.zero_shot[self.measured]
+        return Scores(self.images.select(self.measured), probabilities.argmax(1), probabilities.max(1), zero_shot)
 
     def most_suspect_first(self) -> np.ndarray:
         """Every picture's row, by how far the likeliest other class is ahead of its label. Those not held out are last."""

@@ -13,6 +13,7 @@ from imaginefsl_jax.evaluation.held_out import HeldOut
 from imaginefsl_jax.weights import Buffer
 
 _BLOCK = 1024
+_SAME = 0.9995  # The cosine of a picture with itself is above this in any precision.
 
 
 class Familiarity(nnx.Module):
@@ -53,6 +54,12 @@ class Familiarity(nnx.Module):
         cosines = jnp.matmul(embeddings, self.shots[...].T, precision="highest")
         score = (_signs(jnp, cosines, self.labels[...], logits) * self.signs[...]).sum(-1)
         return jnp.where((logits.argmax(-1)[:, None] == self.labels[...]).any(-1), score, jnp.inf)
+
+    def has_seen(self, embeddings: np.ndarray) -> np.ndarray:
+        """Whether each picture is one of the shots."""
+        shots = np.asarray(self.shots[...])
+        blocks = np.split(embeddings, range(_BLOCK, len(embeddings), _BLOCK))
+        return np.concatenate([(block @ shots.T).max(1) > _SAME for block in blocks])
 
     def threshold(self, share: float) -> float:
         """The familiarity below which about `share` of the classes' own pictures lie."""

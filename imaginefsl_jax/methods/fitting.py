@@ -12,6 +12,7 @@ from imaginefsl_jax import weights
 from imaginefsl_jax.errors import UserError, abridged
 from imaginefsl_jax.evaluation.encoder import Encoder
 from imaginefsl_jax.evaluation.held_out import HeldOut
+from imaginefsl_jax.evaluation.scores import Scores
 from imaginefsl_jax.evaluation.texts import alike_classes
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.near_copies import Looks, copy_groups
@@ -37,6 +38,7 @@ class Fit:
     held_out: HeldOut | None
     compared: ImageSet  # the shots that the model keeps to compare new pictures with: all, unless they are very many
     looks: Looks | None  # theirs
+    on_shots: Scores | None  # as held out, if the method can do that, and otherwise as trained on
 
 
 def fit(task: Task, config: ConfigDict, place: Place | None = None) -> Fit:
@@ -51,14 +53,17 @@ def fit(task: Task, config: ConfigDict, place: Place | None = None) -> Fit:
         fitted = fit_by_training(task, config, place or Place())
     classifier = with_precision(fitted.classifier, task.encoder.precision)
     shots, looks, held_out, familiarity = task.shots, fitted.looks, fitted.held_out, None
+    on_shots = held_out.scores() if held_out and held_out.measured.any() else None
     if shots and looks is None:
         shots = shots.spread(_MOST_COMPARED)
-        looks = score(classifier, task.encoder, shots, None).looks
+        on_shots = score(classifier, task.encoder, shots, task.text)
+        looks = on_shots.looks
     if looks is not None:
         groups = copy_groups(looks) if held_out is None else held_out.groups
         familiarity = Familiarity.of(looks.embeddings, shots.labels, groups, held_out)
     measurements = fitted.measurements | (held_out.summary() if held_out else {})
-    return Fit(Predictor(classifier, task.about, task.encoder, familiarity), measurements, held_out, shots, looks)
+    predictor = Predictor(classifier, task.about, task.encoder, familiarity)
+    return Fit(predictor, measurements, held_out, shots, looks, on_shots)
 
 
 def from_names(encoder: Encoder, classes: Sequence[str], names: Sequence[str], templates: Sequence[str]) -> Predictor:

@@ -111,7 +111,8 @@ class Instant(ClosedForm):
             return Fitted(model, measurements)
         logits = _on_all_classes(solution.held_out, pictured, _NEVER)
         logits[np.isnan(solution.held_out[:, 0])] = np.nan
-        held_out = HeldOut(shots, logits, groups, describes_model=not measurements.get("unlabelled_weight"))
+        by_names = np.flatnonzero(pictured)[main.names.argmax(1)] if named.all() else None
+        held_out = HeldOut(shots, logits, groups, by_names, describes_model=not measurements.get("unlabelled_weight"))
         return Fitted(model, measurements, looks, held_out)
 
     def encode(self, pixels: jax.Array) -> Features:
@@ -120,9 +121,10 @@ class Instant(ClosedForm):
     def tokens_of(self, pixels: jax.Array) -> list[tuple[jax.Array, list[jax.Array]]]:
         """For each tower, its embedding and its standardised tokens after each of the blocks that are read."""
         outputs = [
-            tower.with_blocks(pixels, blocks_of(tower.config.depth)) for tower in (self.tower, *self.more_towers)
+            tower.with_blocks(pixels, blocks_of(tower.config.depth), standardise)
+            for tower in (self.tower, *self.more_towers)
         ]
-        return [(tokens[:, 0], list(map(standardise, inner))) for tokens, inner in outputs]
+        return [(tokens[:, 0], inner) for tokens, inner in outputs]
 
     def features_of(self, tokens: list[tuple[jax.Array, list[jax.Array]]]) -> Features:
         parts = []

@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +17,6 @@ from imaginefsl_jax.config import checked, load_config, option_words
 from imaginefsl_jax.disk.files import write_atomic
 from imaginefsl_jax.disk.resources import asset
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.evaluation.inference import KeptFeatures
 from imaginefsl_jax.inputs.datasets import open_dataset
 from imaginefsl_jax.inputs.known_sets import KNOWN_SETS, by_alias
 from imaginefsl_jax.workflows.few_shot import fit
@@ -30,7 +30,7 @@ _logger = logging.getLogger(__name__)
 
 class _Outcome(NamedTuple):
     accuracy: float
-    zero_shot: float
+    zero_shot: float | None  # Towers that read pictures alone have none. In an array it is NaN.
     seconds: float
     test_pictures: int
 
@@ -41,7 +41,7 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     if any(len(set(values)) < len(values) for values in (config.shots, config.seeds)):
         raise UserError("shots and seeds may not list a value twice.")
     sets = _sets(config)
-    names = {folder: open_dataset(root).name for folder, root in sets.items()}
+    names = {folder: open_dataset(root, label_column=config.data.label_column).name for folder, root in sets.items()}
     cells = {
         (folder, shots, seed): _cell_config(config, folder, sets[folder], shots, seed)
         for folder, shots, seed in itertools.product(sets, config.shots, config.seeds)
@@ -52,16 +52,14 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
         job.reserve("table.md", *sets)
         outcomes: dict[str, dict[int, list[_Outcome]]] = {}
         for (folder, shots, seed), cell in cells.items():
-            if folder not in outcomes:
-                kept = KeptFeatures()
             _logger.info("%s, %d shots, seed %d", folder, shots, seed)
-            results = fit.run(cell, str(job.path / folder / f"shots{shots}-seed{seed}"), kept)
+            results = fit.run(cell, str(job.path / folder / f"shots{shots}-seed{seed}"))
             if results["accuracy"] is None:
                 raise UserError(f"{sets[folder]} has no pictures left to test on at {shots} shots. Add a test split.")
             for label, outcome in _outcomes(folder, results, method.base_to_new).items():
                 outcomes.setdefault(label, {}).setdefault(shots, []).append(outcome)
         rows = _rows(outcomes, names, method)
-        protocol = _protocol(method, config.seeds, _tower(method, results["workdir"]))
+        protocol = _protocol(method, config.seeds, _tower(results["workdir"]))
         table = _markdown(rows, config.shots, protocol)
         if hosts.is_leader():
             write_atomic(job.path / "table.md", table)
@@ -111,7 +109,7 @@ def _rows(outcomes: Mapping[str, Mapping[int, Any]], names: Mapping[str, str], m
     """`outcomes` has, for each row and number of shots, an `_Outcome` for each seed."""
     if len(names) > 1:
         by_set = [outcomes[folder] for folder in names]
-        mean = {shots: np.mean([by_shots[shots] for by_shots in by_set], axis=0) for shots in by_set[0]}
+        mean = {shots: np.array([by_shots[shots] for by_shots in by_set], float).mean(0) for shots in by_set[0]}
         outcomes = {**outcomes, "mean": mean}
         names = {**names, "mean": "mean of 11" if set(names.values()) == _BENCHMARK else ""}
     # A method that the paper does not have is shown beside ImagineFSL, under that name.
@@ -122,8 +120,9 @@ def _rows(outcomes: Mapping[str, Mapping[int, Any]], names: Mapping[str, str], m
         paper = published.get(names.get(label), {})
         paper = {"16": paper.get("base_to_new")} if method.base_to_new else paper
         cells = {str(shots): _cell(by_seed) | {"paper": paper.get(str(shots))} for shots, by_seed in by_shots.items()}
-        every = np.array(list(by_shots.values()))
+        every = np.array(list(by_shots.values()), float)
         _, zero_shot, seconds, _ = every.mean(axis=(0, 1)).tolist()
+        zero_shot = None if math.isnan(zero_shot) else zero_shot
         row = {"set": label, "zero_shot": zero_shot, "shots": cells, "seconds": seconds, "paper": _TITLES[theirs]}
         # Without a test split, the pictures that are left over serve as one, so their number follows the shots.
         counts = [] if label == "mean" and len(names) > 1 else sorted(set(every[..., 3].astype(int).ravel().tolist()))
@@ -132,17 +131,14 @@ def _rows(outcomes: Mapping[str, Mapping[int, Any]], names: Mapping[str, str], m
 
 
 def _cell(by_seed: Sequence[_Outcome]) -> dict[str, float | None]:
-    accuracies = np.array(by_seed)[:, 0]
+    accuracies = np.array(by_seed, float)[:, 0]
     return {"mean": float(accuracies.mean()), "std": float(accuracies.std(ddof=1)) if len(by_seed) > 1 else None}
 
 
-def _tower(method: ConfigDict, cell_workdir: str) -> str:
-    """The frozen models that the cells ran on. A config that leaves them automatic has them in its cell's record."""
-    named = [method.clip, *method.get("towers", ())]
-    recorded = hosts.on_leader(lambda: (read_record(cell_workdir).get("clip") or {}).get("id"))
-    return " and ".join(filter(None, named)) or f"the default towers of {method.name}" + (
-        f" ({recorded})" if recorded else ""
-    )
+def _tower(cell_workdir: str) -> str:
+    """The frozen models that the cells ran on."""
+    record = hosts.on_leader(lambda: read_record(cell_workdir))
+    return " and ".join(identity["id"] for identity in (record["clip"], *record.get("towers", ())) if identity)
 
 
 def _protocol(method: ConfigDict, seeds: Sequence[int], tower: str) -> dict[str, Any]:
@@ -189,7 +185,8 @@ def _markdown(rows: list[dict[str, Any]], shots: tuple[int, ...], protocol: Mapp
     for row in rows:
         counts = " to ".join(dict.fromkeys(f"{n:,}" for n in row["test_pictures"][:1] + row["test_pictures"][-1:]))
         cells = map(cell, row["shots"].values())
-        lines.append([row["set"], counts, f"{row['zero_shot']:.1f}", *cells, f"{row['seconds']:.0f}"])
+        zero_shot = "" if row["zero_shot"] is None else f"{row['zero_shot']:.1f}"
+        lines.append([row["set"], counts, zero_shot, *cells, f"{row['seconds']:.0f}"])
     widths = [max(len(line[column]) for line in lines) for column in range(len(lines[0]))]
     lines.insert(1, ["-" * width for width in widths])
     table = "".join("| " + " | ".join(map(str.ljust, line, widths)) + " |\n" for line in lines)
