@@ -4,16 +4,22 @@ import numpy as np
 import pytest
 
 from imaginefsl_jax import UserError
-from imaginefsl_jax.models.model_store import StoredModel, load_model, save_model
+from imaginefsl_jax.backbones.identity import Identity, Reading
+from imaginefsl_jax.image_set import ValueRange
+from imaginefsl_jax.inputs.framing import Framing, Preprocessing
+from imaginefsl_jax.models.model_store import About, StoredModel, load_model, save_model
 
-MODEL = StoredModel("kind", {"classes": ["crème", "b"]}, {"a.0": np.arange(6.0).reshape(2, 3).T, "t": np.float32(2)})
+CLIP = Identity("a/b", None, "0f", Reading(2, "gelu", (0.5,) * 3, (0.25,) * 3))
+ABOUT = About(CLIP, (CLIP,), Preprocessing(Framing(8, "whole"), ValueRange(0, 4095)), ("crème", "b"), ("cream", ""))
+MODEL = StoredModel("kind", ABOUT, {"rank": 2}, {"a.0": np.arange(6.0).reshape(2, 3).T, "t": np.float32(2)})
 
 
 def test_a_model_opens_as_it_was_saved(tmp_path):
     save_model(tmp_path / "model", MODEL)
     for path in (tmp_path, tmp_path / "model"):
         loaded = load_model(path)
-        assert (loaded.kind, loaded.spec) == (MODEL.kind, MODEL.spec)
+        assert (loaded.kind, loaded.about, loaded.settings) == ("kind", ABOUT, {"rank": 2})
+        assert loaded.fingerprint() == MODEL.fingerprint()
         np.testing.assert_equal(loaded.arrays, MODEL.arrays)
 
 

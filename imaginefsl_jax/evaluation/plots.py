@@ -21,15 +21,19 @@ def _show(panel: Any, picture: np.ndarray) -> None:
     panel.set(xticks=[], yticks=[])
 
 
-def attention_figure(pictures: np.ndarray, maps: Mapping[str, np.ndarray]) -> Figure:
-    """A row of pictures, then a row for each model with its maps [pictures, grid, grid], each on its own scale."""
+def attention_figure(maps: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
+    """For each model, the pictures as it saw them and its maps [pictures, grid, grid], each on its own scale.
+
+    The top row shows the first model's pictures without maps.
+    """
+    pictures, _ = next(iter(maps.values()))
     figure, panels = _grid(1 + len(maps), len(pictures), 1.6, 1.6)
     for row, title in zip(panels, ["pictures", *maps], strict=True):
         row[0].set_ylabel(title, **_PLAIN)
     for panel, picture in zip(panels[0], pictures, strict=True):
         _show(panel, picture)
-    for row, attention in zip(panels[1:], maps.values(), strict=True):
-        for panel, picture, weights in zip(row, pictures, attention, strict=True):
+    for row, (seen, attention) in zip(panels[1:], maps.values(), strict=True):
+        for panel, picture, weights in zip(row, seen, attention, strict=True):
             _show(panel, picture.mean(-1))  # In grey, so that colour means attention alone.
             extent = panel.images[0].get_extent()
             panel.imshow(weights, cmap="inferno", alpha=0.65, interpolation="bilinear", extent=extent)

@@ -21,7 +21,9 @@ def random_crop(
 
     With `whole`, the crop is taken as if the picture had been squeezed to a square, as evaluation will show it.
     """
-    crop = image.crop(_squeezed_box(image, area, rng) if whole else random_box(image.width, image.height, area, rng))
+    box = _squeezed_box(image, area, rng) if whole else random_box(image.width, image.height, area, rng)
+    # This gives the pixels of `image.crop(box)`, which has a lower limit on size than ours.
+    crop = image.resize((box[2] - box[0], box[3] - box[1]), Image.Resampling.NEAREST, box)
     if simd is None:
         return np.asarray(crop.resize((size, size), Image.Resampling.BICUBIC))
     # Pillow's antialiased bicubic kernel at a fraction of the cost. It rounds differently, so evaluation, which has to

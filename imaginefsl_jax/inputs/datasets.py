@@ -15,7 +15,6 @@ from imaginefsl_jax.inputs.layouts import tables, trees, unread
 from imaginefsl_jax.inputs.layouts.doubts import UnclearFolders
 from imaginefsl_jax.inputs.layouts.found import Layout
 from imaginefsl_jax.inputs.layouts.recognition import read_layout
-from imaginefsl_jax.inputs.loose import find_images as find_images
 from imaginefsl_jax.inputs.names import read_names, readable_names
 
 logger = logging.getLogger(__name__)

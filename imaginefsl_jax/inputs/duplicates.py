@@ -7,7 +7,7 @@ import numpy as np
 
 from imaginefsl_jax.devices.threads import ordered_map
 from imaginefsl_jax.image_set import ImageSet, Source
-from imaginefsl_jax.inputs.pictures import PictureError
+from imaginefsl_jax.inputs.picture_errors import PictureError
 from imaginefsl_jax.inputs.sources import EncodedSource
 
 

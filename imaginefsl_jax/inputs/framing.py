@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from imaginefsl_jax.inputs.value_range import ValueRange
+from imaginefsl_jax.image_set import ValueRange
 
 _LONGEST_WHOLE_RESIZE = 64  # times the shorter side
 

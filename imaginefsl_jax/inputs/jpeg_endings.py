@@ -25,7 +25,7 @@ def with_end_marker(data: bytes) -> bytes:
         if marker[0] == _END:  # Phones put videos and notes after it.
             return data
         kind, start = marker[0][1], marker.end()
-        position = start + int.from_bytes(data[start : start + 2])
+        position = start + int.from_bytes(data[start : start + 2], "big")
         segment = data[start + 2 : position]
         if position > len(data) or start + 2 > len(data):
             break

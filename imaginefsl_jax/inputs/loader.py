@@ -15,7 +15,7 @@ from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import crops
 from imaginefsl_jax.inputs.framing import Framing
 from imaginefsl_jax.inputs.order import indices_at, random_stream
-from imaginefsl_jax.inputs.pictures import PictureError
+from imaginefsl_jax.inputs.picture_errors import PictureError
 
 logger = logging.getLogger(__name__)
 

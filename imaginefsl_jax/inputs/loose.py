@@ -1,5 +1,6 @@
 """Pictures that come without a layout: a file, a folder, a glob, or whatever a Python caller holds."""
 
+import functools
 import logging
 import os
 import posixpath
@@ -8,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from imaginefsl_jax.class_matching import UNLABELLED
-from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.errors import UserError, abridged
 from imaginefsl_jax.image_set import ImageSet, Source
-from imaginefsl_jax.inputs import globs, listing, storage
+from imaginefsl_jax.inputs import globs, listing, own_output, storage
 from imaginefsl_jax.inputs.held_items import item_name, labels_in, pictures_in
 from imaginefsl_jax.inputs.labelling import check_class_count
 from imaginefsl_jax.inputs.names import readable_names
@@ -25,13 +26,12 @@ def find_images(pattern: str | os.PathLike) -> ImageSet:
     if not pattern:
         raise UserError("No pictures were given. Pass a file, a folder or a glob, as in --config.images=photos/")
     if not storage.exists(pattern):  # A name with brackets in it is a glob only if no such file exists.
-        if not any(mark in pattern for mark in "*?["):
+        if not _is_glob(pattern):
             raise UserError(f"There is no file or folder {pattern}.{storage.nearest_hint(pattern)}")
-        paths = _matching(pattern)
-    else:
-        paths = _under(pattern) if storage.is_folder(pattern) else [pattern]
-    if not paths:
-        raise UserError(f"There are no pictures in {pattern}. Check the path; unpack any archive first.")
+        if not (paths := _matching(pattern)):
+            raise UserError(f"There are no pictures in {pattern}. Check the path; unpack any archive first.")
+    elif not (paths := _under(pattern) if storage.is_folder(pattern) else [pattern]):
+        raise listing.no_pictures(pattern)
     logger.info("Found %s picture%s in %s.", f"{len(paths):,}", "s" * (len(paths) > 1), pattern)
     return _unlabelled(FileSource("", paths), paths)
 
@@ -70,16 +70,34 @@ def _under(folder: str) -> list[str]:
     return [storage.join(folder, path) for path in listing.list_pictures(folder)]
 
 
+def _is_glob(text: str) -> bool:
+    return any(mark in text for mark in "*?[")
+
+
+def _is_own_output(folder: str) -> bool:
+    return os.path.isdir(folder) and own_output.is_workdir_or_model(folder, own_output.RECORDS)
+
+
 def _matching(pattern: str) -> list[str]:
     if storage.is_remote(pattern):
         raise UserError(f"Globs work on local files only, not {pattern}. Give the folder.")
-    written = set(pattern.split("/"))
+    written = pattern.split("/")
+    # A workdir is read only when it is named before the first wildcard.
+    named = list(map(_is_glob, written)).index(True)
+    is_own_output = functools.cache(_is_own_output)
     paths: set[str] = set()
+    left_out: set[str] = set()
     for match in map(storage.location, globs.expand(pattern)):
-        if any(listing.is_litter(part) and part not in written for part in match.split("/")):
+        parts = match.split("/")
+        if any(listing.is_litter(part) and part not in written for part in parts):
             continue
-        if os.path.isdir(match):
+        folders = ("/".join(parts[: depth + 1]) for depth in range(named, len(parts)))
+        if workdir := next(filter(is_own_output, folders), None):
+            left_out.add(workdir)
+        elif os.path.isdir(match):
             paths.update(_under(match))
         elif listing.pictures_among(posixpath.dirname(match), [posixpath.basename(match)]):
             paths.add(match)
+    if left_out:
+        logger.warning("Leaving out output of imaginefsl in %s: %s.", pattern, abridged(sorted(left_out)))
     return sorted(paths, key=listing.portable)

@@ -16,7 +16,7 @@ from imaginefsl_jax.image_set import ImageSet, Pairs
 from imaginefsl_jax.inputs import storage
 from imaginefsl_jax.inputs.file_hashes import hash_files
 from imaginefsl_jax.inputs.known_sets import KNOWN_SETS, KnownSet
-from imaginefsl_jax.inputs.pictures import PictureError
+from imaginefsl_jax.inputs.picture_errors import PictureError
 from imaginefsl_jax.inputs.sources import EncodedSource
 from imaginefsl_jax.inputs.text_files import read_json
 

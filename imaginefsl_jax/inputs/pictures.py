@@ -9,14 +9,11 @@ import numpy as np
 from PIL import Image
 
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.image_set import FORMAT_1_RANGE, ValueRange
-from imaginefsl_jax.image_set import Picture as Picture
+from imaginefsl_jax.image_set import FORMAT_1_RANGE, Picture, ValueRange
 from imaginefsl_jax.inputs import formats, storage, tiff_files, transparency
 from imaginefsl_jax.inputs.jpeg_endings import with_end_marker
 from imaginefsl_jax.inputs.picture_arrays import as_pixels, to_numpy
-from imaginefsl_jax.inputs.picture_errors import MAX_PIXELS as MAX_PIXELS
-from imaginefsl_jax.inputs.picture_errors import PictureError as PictureError
-from imaginefsl_jax.inputs.picture_errors import Unreadable, check_size
+from imaginefsl_jax.inputs.picture_errors import PictureError, Unreadable, check_size
 from imaginefsl_jax.inputs.samples import Samples
 
 DECODER_VERSION = 2  # Raise it whenever a file would decode to other pixels: caches of features depend on it.

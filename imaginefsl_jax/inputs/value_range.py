@@ -6,11 +6,10 @@ import logging
 import numpy as np
 
 from imaginefsl_jax.devices.threads import ordered_map
-from imaginefsl_jax.image_set import FORMAT_1_RANGE as FORMAT_1_RANGE
-from imaginefsl_jax.image_set import ImageSet
-from imaginefsl_jax.image_set import ValueRange as ValueRange
+from imaginefsl_jax.image_set import ImageSet, ValueRange
 from imaginefsl_jax.inputs import storage
-from imaginefsl_jax.inputs.pictures import PictureError, deep_samples
+from imaginefsl_jax.inputs.picture_errors import PictureError
+from imaginefsl_jax.inputs.pictures import deep_samples
 from imaginefsl_jax.inputs.samples import range_holding
 
 logger = logging.getLogger(__name__)

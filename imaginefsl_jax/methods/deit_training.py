@@ -9,6 +9,7 @@ import optax
 
 from imaginefsl_jax.augment import mixing
 from imaginefsl_jax.augment.deit import DeitRecipe, deit
+from imaginefsl_jax.image_set import ValueRange
 from imaginefsl_jax.methods.supply import DeviceInput
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.models.model_store import StoredModel
@@ -47,9 +48,10 @@ class DeitTraining(Method):
         recipe: DeitRecipe,
         targets: Targets,
         optimisation: Optimisation,
+        value_range: ValueRange | None = None,
     ) -> None:
         super().__init__(optimisation.steps)
-        self.network, self.source = network, source
+        self.network, self.source, self.value_range = network, source, value_range
         self.classes, self.recipe, self.targets = tuple(classes), recipe, targets
         self.uses_adamw = optimisation.optimizer == "adamw"
         self.peak_rate = Frozen(jnp.float32(optimisation.peak_rate))
@@ -90,7 +92,7 @@ class DeitTraining(Method):
         return self.network.example_bytes()
 
     def result(self) -> StoredModel:
-        return networks.store(self.network, self.classes)
+        return networks.store(self.network, self.classes, self.value_range)
 
 
 def _decayed(params: Arrays) -> dict[str, bool]:

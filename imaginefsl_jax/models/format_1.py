@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from imaginefsl_jax.inputs.value_range import FORMAT_1_RANGE
+from imaginefsl_jax.image_set import FORMAT_1_RANGE
 
 _KINDS = {"supervised": "network", "instant": "instant_format_1"}
 

@@ -8,8 +8,8 @@ from flax import nnx
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.image_set import ValueRange
 from imaginefsl_jax.inputs.framing import Framing, Preprocessing
-from imaginefsl_jax.inputs.value_range import ValueRange
 from imaginefsl_jax.models.architecture import Architecture
 from imaginefsl_jax.models.gmlp import Gmlp
 from imaginefsl_jax.models.model_store import About, StoredModel

@@ -60,7 +60,7 @@ def train_trials(
     trials = _Trials(methods, batch_size, config)
     with contextlib.ExitStack() as stack:
         checkpoints = stack.enter_context(contextlib.closing(Checkpoints(workdir))) if workdir else None
-        step, saved = checkpoints.restore(trials.snapshot()) if checkpoints else (0, None)
+        step, saved = checkpoints.restore(trials.snapshot()) if checkpoints else (0, {})
         if step:
             _logger.info("Resuming after step %d.", step)
             trials.resume(saved)

@@ -12,19 +12,21 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from imaginefsl_jax import hosts, weights
+from imaginefsl_jax.backbones.loading import load_recorded
 from imaginefsl_jax.disk.files import open_atomic
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.evaluation import plots
 from imaginefsl_jax.evaluation.inference import collect_outputs, compiled
 from imaginefsl_jax.image_set import ImageSet
-from imaginefsl_jax.inputs.crops import center_crop
-from imaginefsl_jax.inputs.datasets import find_images
-from imaginefsl_jax.methods.registry import clip_of, restore
-from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
+from imaginefsl_jax.inputs.framing import Preprocessing
+from imaginefsl_jax.inputs.loose import find_images
+from imaginefsl_jax.inputs.value_range import find_value_range
+from imaginefsl_jax.methods.imaginefsl import stored_adapter
+from imaginefsl_jax.methods.predictor import restore
+from imaginefsl_jax.models.adapter import Adapter
+from imaginefsl_jax.models.model_store import damaged
 from imaginefsl_jax.workflows.model_files import open_model
 from imaginefsl_jax.workflows.workdir import open_run
-
-_SHOWN_SIZE = 224
 
 
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
@@ -57,33 +59,37 @@ def _rows(path: str) -> list[dict[str, Any]]:
 
 
 def _adapter_figures(config: ConfigDict) -> Iterator[tuple[str, Any]]:
-    images = find_images(config.images)
-    images = images.select(np.unique(np.linspace(0, len(images) - 1, config.pictures).astype(int)))
-    pictures = np.stack([center_crop(images.image(index), _SHOWN_SIZE) for index in range(len(images))])
+    images = find_images(config.images).spread(config.pictures)
     seen = {
         title: inspect(path, images, config.clip, config.precision) for title, path in _titled(config.models).items()
     }
-    yield "attention", plots.attention_figure(pictures, {title: view["attention"] for title, view in seen.items()})
-    patches = [*seen.values()][-1]["patches"]
-    components = sorted(np.random.default_rng(config.seed).permutation(patches.shape[-1])[: config.components])
-    yield "features", plots.features_figure(pictures, patches, components, config.bandwidth)
+    maps = {title: (view["pixels"], view["attention"]) for title, view in seen.items()}
+    yield "attention", plots.attention_figure(maps)
+    last = [*seen.values()][-1]
+    components = sorted(np.random.default_rng(config.seed).permutation(last["patches"].shape[-1])[: config.components])
+    yield "features", plots.features_figure(last["pixels"], last["patches"], components, config.bandwidth)
 
 
 def inspect(path: str, images: ImageSet, clip_source: str = "", precision: str = "auto") -> dict[str, np.ndarray]:
-    """A model's CLS `attention` [images, grid, grid], the mean over heads, and its adapter's output `patches`."""
+    """The `pixels` that a model sees, its adapter's output `patches`, and the `attention` [images, grid, grid].
+
+    That is the attention of the summary token, which is CLS where the tower has one, as a mean over heads.
+    """
     stored = open_model(path, "models", clip=clip_source, precision=precision)
-    spec = stored.spec.get("settings", stored.spec)
-    if "adapter" not in spec:
-        raise UserError(f"{path} has no adapter to look into ({stored.kind}). Give a pretraining or finetune run.")
-    clip = clip_of(stored, clip_source, precision)
+    shape, about = stored_adapter(stored, path), stored.about
+    if about.clip is None:
+        raise damaged(f"The model at {path}", "it names no clip")
+    clip = load_recorded(about.clip, clip_source, precision)
     # A classifier's own tower may have LoRA in it.
-    tower = restore(stored, clip_source, precision).model.tower if "classes" in stored.spec else clip.image
-    adapter = nnx.eval_shape(lambda: Adapter(AdapterConfig(**spec["adapter"]), nnx.Rngs(0)))
+    tower = restore(stored, clip_source, precision).model.tower if about.classes else clip.image
+    adapter = nnx.eval_shape(lambda: Adapter(shape, nnx.Rngs(0)))
     adapter = weights.fill(adapter, weights.under("adapter.", stored.arrays))
-    return collect_outputs(compiled(_look, nnx.Dict(tower=tower, adapter=adapter)), images, **clip.loading)
+    preprocessing = about.preprocessing or Preprocessing(clip.framing, find_value_range(images))
+    look = compiled(_look, nnx.Dict(tower=tower, adapter=adapter))
+    return collect_outputs(look, images, preprocessing=preprocessing, tokens=clip.config.tokens)
 
 
 def _look(model: Any, pixels: jax.Array) -> dict[str, jax.Array]:
     tokens, grid = model.tower(pixels), model.tower.config.grid
     attention = model.adapter.cls_attention(tokens).mean(1).reshape(-1, grid, grid)
-    return {"attention": attention, "patches": model.adapter(tokens)[:, 1:]}
+    return {"pixels": pixels, "attention": attention, "patches": model.adapter(tokens)[:, 1:]}

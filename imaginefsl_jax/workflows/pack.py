@@ -18,7 +18,8 @@ from imaginefsl_jax.inputs import packed
 from imaginefsl_jax.inputs.crops import shrink
 from imaginefsl_jax.inputs.datasets import open_splits
 from imaginefsl_jax.inputs.loader import tolerated_damage
-from imaginefsl_jax.inputs.pictures import PictureError, deep_samples, read_picture
+from imaginefsl_jax.inputs.picture_errors import PictureError
+from imaginefsl_jax.inputs.pictures import deep_samples, read_picture
 from imaginefsl_jax.inputs.text_files import read_json
 from imaginefsl_jax.inputs.tiff_files import encode_tiff
 from imaginefsl_jax.workflows.workdir import open_run
@@ -27,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
-    splits, name = open_splits(config.data.root)
+    splits, name = open_splits(config.data.root, config.data.label_column)
     with open_run(config, workdir, inputs={"data.root": list(splits.values())}) as job:
         if job.results is not None:
             return job.results

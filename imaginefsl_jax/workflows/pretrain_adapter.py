@@ -4,12 +4,14 @@ import functools
 import logging
 from typing import Any
 
+import msgspec
 from ml_collections import ConfigDict
 
 from imaginefsl_jax import hosts
 from imaginefsl_jax.backbones.loading import load_clip
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.datasets import open_dataset, open_images
+from imaginefsl_jax.inputs.value_range import with_value_range
 from imaginefsl_jax.layers.linear import with_precision
 from imaginefsl_jax.methods.pretraining import Setup
 from imaginefsl_jax.methods.registry import pretraining_type
@@ -27,14 +29,14 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     images = base_set(config)
     pretraining.check(images)
     clip = load_clip(config.clip, config.precision)
-    inputs: dict[str, Input] = {"clip": clip.fingerprint}
+    inputs: dict[str, Input] = {"clip": clip}
     if config.data.root:
         inputs["data.root"] = images
-    with open_run(config, workdir, inputs, notes={"clip": clip.identity()}) as job:
+    with open_run(config, workdir, inputs, notes={"clip": msgspec.to_builtins(clip.identity)}) as job:
         if job.results is not None:
             return job.results
         batch_size = job.batch_size(config.batch_size, pretraining.paper_batch)
-        setup = Setup(config, clip, images, batch_size)
+        setup = Setup(config, clip, with_value_range(images, job.value_range(images)), batch_size)
         method = with_precision(pretraining.create(setup), clip.precision)
         batches = functools.partial(pretraining.batches, setup)
         job.save_model(train(method, batches, batch_size, config, job.path).result())
@@ -47,15 +49,16 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
 
 
 def base_set(config: ConfigDict) -> ImageSet:
-    if config.data.get("shots") is not None:
-        return open_dataset(config.data.root).train.shots(config.data.shots, config.seed)
-    if config.data.root:
-        return open_images(config.data.root)
+    data = config.data
+    if data.get("shots") is not None:
+        return open_dataset(data.root, label_column=data.label_column).train.shots(data.shots, config.seed)
+    if data.root:
+        return open_images(data.root, data.label_column)
     from imaginefsl_jax.fractals.base_set import fractal_base_set
 
     _logger.warning(
         "data.root is not set, so this run pretrains on %d generated fractals, two renderings of one being its two "
         "views. The paper uses generated photographs: make them with `synthesize` and set data.root.",
-        config.data.fractal_categories,
+        data.fractal_categories,
     )
-    return fractal_base_set(config.data.fractal_categories, config.seed)
+    return fractal_base_set(data.fractal_categories, config.seed)

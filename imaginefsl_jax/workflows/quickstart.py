@@ -5,6 +5,7 @@ import io
 import logging
 from typing import Any
 
+import msgspec
 import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
@@ -30,7 +31,7 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     if config.data.root or config.pretrained:
         raise UserError("The quickstart brings its own data and adapter. For yours, use --config=instant or finetune.")
     clip = load_clip(config.clip, config.precision)
-    with open_run(config, workdir, {"clip": clip.fingerprint}, notes={"clip": clip.identity()}) as job:
+    with open_run(config, workdir, {"clip": clip}, notes={"clip": msgspec.to_builtins(clip.identity)}) as job:
         results = job.results
         if results is None:
             job.reserve("report.html", "shots.csv")

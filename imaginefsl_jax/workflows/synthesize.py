@@ -14,13 +14,12 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.backbones.backbone import Backbone, load_clip
 from imaginefsl_jax.disk.files import is_remote
 from imaginefsl_jax.errors import UserError, check_choice
-from imaginefsl_jax.evaluation.embeddings import embed_classes, embed_images
+from imaginefsl_jax.evaluation.encoder import Encoder, open_encoder
 from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs import storage
-from imaginefsl_jax.inputs.prompts import read_templates
+from imaginefsl_jax.inputs.prompts import class_prompts, read_templates
 from imaginefsl_jax.inputs.sources import FileSource
 from imaginefsl_jax.synthesis.concepts import Concept
 from imaginefsl_jax.synthesis.draws import digest
@@ -68,16 +67,17 @@ class ClipScorer:
         self.identity = digest(clip, self._subjects)
 
     @functools.cached_property
-    def _clip(self) -> Backbone:
-        return load_clip(self._source)
+    def _encoder(self) -> Encoder:
+        # The filter keeps its own scores, so the pictures' features would only fill the cache.
+        return open_encoder(self._source, cache=False).framed("centre")
 
     @functools.cached_property
     def class_features(self) -> np.ndarray:
-        return embed_classes(self._clip, self._subjects, read_templates("ensemble"))
+        return self._encoder.embed_prompts(class_prompts(self._subjects, read_templates("ensemble")))
 
     def image_features(self, paths: Sequence[epath.Path]) -> np.ndarray:
         source = FileSource("", [os.fspath(path) for path in paths])
-        return embed_images(self._clip, ImageSet.from_source(source, [0] * len(paths), ["generated"]))
+        return self._encoder.embed_images(ImageSet.from_source(source, [0] * len(paths), ["generated"]))
 
 
 def _forecast(plan: SynthesisPlan, workdir: str | None) -> dict[str, Any]:

@@ -24,6 +24,8 @@ from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.disk import files
 from imaginefsl_jax.disk.files import is_remote, write_json
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.image_set import FORMAT_1_RANGE, ImageSet, ValueRange
+from imaginefsl_jax.inputs.value_range import find_value_range
 from imaginefsl_jax.models.model_store import StoredModel, save_model
 from imaginefsl_jax.workflows.format_1_workdirs import written_by_format_1
 from imaginefsl_jax.workflows.ownership import LOCK, MODEL, RESULTS, Ownership
@@ -92,6 +94,10 @@ class Run:
                 ) from None
 
         return self.settle("batch_size", hosts.on_leader(chosen))
+
+    def value_range(self, images: ImageSet) -> ValueRange | None:
+        """The range for a run that trains on these pictures. One that began in format 1 keeps that decoding."""
+        return FORMAT_1_RANGE if self.began_in_format_1 else find_value_range(images)
 
     def save_model(self, model: StoredModel) -> None:
         hosts.on_leader(lambda: save_model(self.path / MODEL, model))

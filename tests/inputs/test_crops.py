@@ -1,11 +1,9 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from PIL import Image
 
 from imaginefsl_jax.inputs import crops
-from imaginefsl_jax.inputs.crops import center_crop, random_box, random_crop
+from imaginefsl_jax.inputs.crops import random_box, random_crop
 
 
 def noise(width, height):
@@ -15,14 +13,6 @@ def noise(width, height):
 @pytest.fixture(scope="module")
 def transforms():
     return pytest.importorskip("torchvision.transforms")
-
-
-@settings(max_examples=100, derandomize=True, deadline=None)
-@given(st.integers(3, 150), st.integers(3, 150), st.sampled_from([None, 37]))
-def test_center_crop_equals_torchvision(transforms, width, height, resize):
-    image = noise(width, height)
-    resized = transforms.Resize(resize or 32, transforms.InterpolationMode.BICUBIC)(image)
-    np.testing.assert_array_equal(center_crop(image, 32, resize), transforms.CenterCrop(32)(resized))
 
 
 @pytest.mark.parametrize("width, height", [(100, 100), (160, 60), (20, 400)])
@@ -55,12 +45,20 @@ def test_random_crop_is_pillows_bicubic_but_for_rounding(side, resizer, monkeypa
 @pytest.mark.parametrize("size", [(1, 1), (1, 200_000), (200_000, 2)])
 def test_tiny_pictures_and_thin_strips(size):
     image = Image.new("RGB", size, (1, 2, 3))
-    for crop in (center_crop(image, 224), random_crop(image, 224, (0.08, 1), np.random.default_rng(0))):
+    for whole in (False, True):
+        crop = random_crop(image, 224, (0.08, 1), np.random.default_rng(0), whole)
         assert crop.shape == (224, 224, 3)
         assert (crop == (1, 2, 3)).all()
 
 
-def test_a_strip_is_cropped_in_its_middle():
-    image = noise(1000, 8)
-    whole = np.asarray(image.resize((2000, 16), Image.Resampling.BICUBIC), int)
-    assert np.abs(center_crop(image, 16) - whole[:, 992:1008]).max() <= 1
+def test_a_crop_may_have_more_pixels_than_pillow_allows(monkeypatch):
+    image = noise(60, 50)
+    expected = random_crop(image, 16, (0.5, 0.9), np.random.default_rng(0))
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    np.testing.assert_array_equal(random_crop(image, 16, (0.5, 0.9), np.random.default_rng(0)), expected)
+
+
+def test_crops_of_the_whole_picture_reach_both_ends_of_a_wide_one():
+    ramp = Image.fromarray(np.arange(256, dtype=np.uint8)[None].repeat(16, 0)).convert("RGB")
+    whole, middle = (np.ptp(random_crop(ramp, 16, (0.9, 1), np.random.default_rng(0), w)) for w in (True, False))
+    assert whole > 200 and middle < 30

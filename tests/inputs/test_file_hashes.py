@@ -9,16 +9,16 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from imaginefsl_jax.inputs.tfds_sets import TfdsSource
 from PIL import Image
 
-from imaginefsl_jax.image_set import ImageSet, Source
+from imaginefsl_jax.image_set import ImageSet, Source, ValueRange
 from imaginefsl_jax.inputs import file_hashes, hash_cache
 from imaginefsl_jax.inputs.controls import with_control
 from imaginefsl_jax.inputs.datasets import open_images
+from imaginefsl_jax.inputs.layouts.tfds_sets import TfdsSource
 from imaginefsl_jax.inputs.loose import images_from_items
 from imaginefsl_jax.inputs.sources import FileSource, separate_views
-from imaginefsl_jax.inputs.value_range import ValueRange, with_value_range
+from imaginefsl_jax.inputs.value_range import with_value_range
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,10 @@ import pytest
 from PIL import Image
 
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.inputs.datasets import find_images, open_dataset, open_images
+from imaginefsl_jax.inputs.datasets import open_dataset, open_images
 from imaginefsl_jax.inputs.known_sets import KNOWN_SETS
 from imaginefsl_jax.inputs.loader import check_pictures
+from imaginefsl_jax.inputs.loose import find_images
 
 TENCH, GOLDFISH, SHARK = "n01440764", "n01443537", "n01484850"
 

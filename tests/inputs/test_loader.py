@@ -9,8 +9,8 @@ from PIL import Image
 
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.image_set import ImageSet, Source
-from imaginefsl_jax.inputs.crops import center_crop
 from imaginefsl_jax.inputs.datasets import open_images
+from imaginefsl_jax.inputs.framing import Framing
 from imaginefsl_jax.inputs.loader import check_pictures, evaluation_batches, training_batches
 from imaginefsl_jax.inputs.order import batch_indices
 
@@ -132,18 +132,19 @@ def test_training_stops_when_many_are_damaged(write_pictures, sound, broken):
 
 def test_evaluation_pads_and_splits_between_hosts():
     images = noise(5)
-    hosts = [evaluation_batches(images, batch_size=4, size=8, resize=9, rows=slice(n, n + 2)) for n in (0, 2)]
+    framing = Framing(8, shorter_side=9)
+    hosts = [evaluation_batches(images, batch_size=4, framing=framing, rows=slice(n, n + 2)) for n in (0, 2)]
     batches = [batch for step in zip(*hosts, strict=True) for batch in step]
     joined = {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
     assert joined["valid"].tolist() == [True] * 5 + [False] * 3
     assert joined["index"].tolist() == [0, 1, 2, 3, 4, 0, 0, 0]
-    np.testing.assert_array_equal(joined["image"][:5], [center_crop(images.image(n), 8, 9) for n in range(5)])
+    np.testing.assert_array_equal(joined["image"][:5], [framing(images.image(n)) for n in range(5)])
 
 
 def test_evaluation_raises_or_loses_only_the_damaged_rows(damaged):
     with pytest.raises(UserError, match=r"a/1\.png"):
-        list(evaluation_batches(damaged, batch_size=4, size=8))
+        list(evaluation_batches(damaged, batch_size=4, framing=Framing(8)))
     errors = {}
-    batches = list(evaluation_batches(damaged, batch_size=4, size=8, on_error=errors.__setitem__))
+    batches = list(evaluation_batches(damaged, batch_size=4, framing=Framing(8), on_error=errors.__setitem__))
     assert [index for batch in batches for index in batch["index"][batch["valid"]]] == [0, 2, 3, 4, 5, 6, 8, 9]
     assert list(errors) == [1, 7] and "b/2.png" in errors[7]

@@ -39,6 +39,21 @@ def test_nothing_found(root, pattern, message):
         find_images(pattern)
 
 
+def test_a_folder_without_pictures_says_what_it_has(root):
+    (root / "scans").mkdir()
+    (root / "scans/a.dcm").write_bytes(b"")
+    with pytest.raises(UserError, match="no pictures in scans.*DICOM"):
+        find_images("scans")
+
+
+def test_a_glob_enters_a_workdir_only_if_it_names_it(root, caplog):
+    (root / "p/deep/config.json").write_text('{"format_version": 2, "settings": {}}')
+    assert find_images("p/*").ids == ["p/a [1].JPG", "p/b.png"]
+    assert find_images("**/*.png").ids == ["p/b.png"]
+    assert "Leaving out output of imaginefsl in **/*.png: p/deep." in caplog.text
+    assert find_images("p/deep/*.png").ids == ["p/deep/c.png"]
+
+
 def test_every_kind_of_item_gives_the_same_pixels(root):
     path = root / "p/b.png"
     pixels = np.asarray(Image.open(path))

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageFile, ImageOps
 
-from imaginefsl_jax.inputs.pictures import PictureError, read_picture
+from imaginefsl_jax.inputs.picture_errors import PictureError
+from imaginefsl_jax.inputs.pictures import read_picture
 
 ROWS, COLUMNS = np.mgrid[:32, :48]
 COLOURS = np.stack([ROWS * 8, COLUMNS * 5, 255 - ROWS * 4], -1).astype(np.uint8)

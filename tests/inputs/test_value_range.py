@@ -12,13 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFile
 
+from imaginefsl_jax.image_set import FORMAT_1_RANGE, ValueRange
 from imaginefsl_jax.inputs.controls import with_control
 from imaginefsl_jax.inputs.datasets import open_images
 from imaginefsl_jax.inputs.loose import images_from_items
-from imaginefsl_jax.inputs.pictures import PictureError, deep_samples, read_picture
+from imaginefsl_jax.inputs.picture_errors import PictureError
+from imaginefsl_jax.inputs.pictures import deep_samples, read_picture
 from imaginefsl_jax.inputs.sources import separate_views
 from imaginefsl_jax.inputs.tiff_files import encode_tiff
-from imaginefsl_jax.inputs.value_range import FORMAT_1_RANGE, ValueRange, find_value_range, with_value_range
+from imaginefsl_jax.inputs.value_range import find_value_range, with_value_range
 
 ROWS, COLUMNS = np.mgrid[:32, :52]
 GREY = COLUMNS * 5

@@ -11,7 +11,7 @@ from flax import nnx
 from golden import error
 
 from imaginefsl_jax import weights
-from imaginefsl_jax.backbones.backbone import load_clip
+from imaginefsl_jax.backbones.loading import load_clip
 from imaginefsl_jax.config import load_config
 from imaginefsl_jax.convert import official
 from imaginefsl_jax.devices.precision import Precision

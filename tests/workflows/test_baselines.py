@@ -10,7 +10,7 @@ from PIL import Image
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.config import load_config, user_settings
-from imaginefsl_jax.inputs.datasets import find_images
+from imaginefsl_jax.inputs.loose import find_images
 from imaginefsl_jax.models.model_store import load_model
 from imaginefsl_jax.workflows.figures import inspect
 from imaginefsl_jax.workflows.pretrain_adapter import base_set
@@ -161,4 +161,4 @@ def test_figures(run_job, refusal, pretrained, tiny_clip, colours, tmp_path):
     assert run_job("figures", tmp_path / "out", tables=table, format="pdf")["shots"].endswith("shots.pdf")
     assert "nothing to draw" in refusal("figures")
     assert "not a finished run of the table job" in refusal("figures", tables=tmp_path)
-    assert "no adapter" in refusal("figures", models=next(table.glob("*/shots1*")), images=colours / "val")
+    assert "without an adapter" in refusal("figures", models=next(table.glob("*/shots1*")), images=colours / "val")

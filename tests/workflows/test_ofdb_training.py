@@ -14,7 +14,7 @@ from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.evaluation.el2n import el2n
 from imaginefsl_jax.fractals.drawing import pictures
 from imaginefsl_jax.fractals.manifest import read_categories
-from imaginefsl_jax.inputs.crops import center_crop
+from imaginefsl_jax.inputs.framing import Framing
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.models.model_store import load_model
 from imaginefsl_jax.training.metrics import read_metrics
@@ -50,7 +50,7 @@ def photos(tmp_path_factory):
 def test_pretraining_generates_its_categories_and_learns_them(pretrained):
     losses = [row["loss"] for row in read_metrics(pretrained)]
     assert len(losses) == 300 and np.mean(losses[-40:]) < np.log(5) - 0.5
-    assert load_model(pretrained).spec["classes"] == ["00000", "00001", "00002", "00003", "00004"]
+    assert load_model(pretrained).about.classes == ("00000", "00001", "00002", "00003", "00004")
 
 
 def test_pruning_keeps_both_ends_of_the_scores(pretrained, tmp_path):
@@ -58,7 +58,8 @@ def test_pruning_keeps_both_ends_of_the_scores(pretrained, tmp_path):
     jobs.run("ofdb_prune", settings, tmp_path)
     rows = list(csv.DictReader((tmp_path / "el2n.csv").read_text().splitlines()))
     categories = read_categories(pretrained / "categories.json")
-    crops = [center_crop(Image.fromarray(views[0]).convert("RGB"), 16, 18) for views in pictures(categories)]
+    framing = Framing(16, shorter_side=18)
+    crops = [framing(Image.fromarray(views[0]).convert("RGB")) for views in pictures(categories)]
     network = networks.restore(load_model(pretrained))
     expected = jax.jit(lambda crops: el2n(network(crops), np.arange(5)))(np.array(crops))
     np.testing.assert_allclose([float(row["el2n"]) for row in rows], expected, atol=1e-4)
@@ -83,7 +84,7 @@ def test_a_control_starts_from_a_timm_file_with_a_new_head(pretrained, photos, t
     settings = QUICK | PLAIN | {"data.root": photos, "data.shots": 1, "data.control": "canny", "steps": 1}
     jobs.run("ofdb_pretrain", settings | {"pretrained": tmp_path / "last.pth", "learning_rate": 0.0}, tmp_path / "run")
     result = load_model(tmp_path / "run")
-    assert result.spec["classes"] == ["blue", "green", "red"] and result.arrays["head.kernel"].shape == (16, 3)
+    assert result.about.classes == ("blue", "green", "red") and result.arrays["head.kernel"].shape == (16, 3)
     for name in source.arrays.keys() - {"head.kernel", "head.bias"}:
         np.testing.assert_array_equal(result.arrays[name], source.arrays[name])
 

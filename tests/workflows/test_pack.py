@@ -6,10 +6,11 @@ from PIL import Image
 
 from imaginefsl_jax import cli
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.image_set import ValueRange
 from imaginefsl_jax.inputs import packed
 from imaginefsl_jax.inputs.datasets import open_dataset, open_images
 from imaginefsl_jax.inputs.loader import check_pictures, training_batches
-from imaginefsl_jax.inputs.value_range import ValueRange, find_value_range, with_value_range
+from imaginefsl_jax.inputs.value_range import find_value_range, with_value_range
 
 
 def write(root, paths, size=(24, 16)):

@@ -23,13 +23,13 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
         raise UserError("There is no data to train on. Add --config.data.root=FOLDER or --config.data.root=tfds:NAME.")
     recipe = {key: value if config[key] is None else config[key] for key, value in RECIPES[config.optimizer].items()}
     plan = TrainingPlan.from_config(config, recipe["batch_size"])
-    dataset = open_dataset(config.data.root)
+    dataset = open_dataset(config.data.root, label_column=config.data.label_column)
     images = dataset.train if config.data.shots is None else dataset.train.shots(config.data.shots, config.seed)
     splits = [split for split in (images, dataset.val, dataset.test) if split]
     with open_run(config, workdir, plan.inputs() | {"data.root": splits}) as job:
         if job.results is not None:
             return job.results
-        plan = plan.settled(job)
+        plan = plan.settled(job, images)
         if not plan.pretrained:
             _logger.info("There is no pretrained network, so this run starts from random weights.")
         steps = config.steps or recipe["epochs"] * max(1, len(images) // plan.batch_size)

@@ -12,7 +12,9 @@ from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.devices.precision import choose_precision
 from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.evaluation.inference import collect_outputs, compiled
-from imaginefsl_jax.image_set import ImageSet
+from imaginefsl_jax.image_set import ImageSet, ValueRange
+from imaginefsl_jax.inputs.framing import Preprocessing
+from imaginefsl_jax.inputs.value_range import with_value_range
 from imaginefsl_jax.layers.linear import with_precision
 from imaginefsl_jax.methods.deit_training import DeitTraining, Optimisation, Targets
 from imaginefsl_jax.methods.supply import Supply, picture_examples
@@ -47,6 +49,7 @@ class TrainingPlan:
     batch_size: int  # the default, until `settled`
     architecture: Architecture
     pretrained: StoredModel | None
+    value_range: ValueRange | None = None
 
     @classmethod
     def from_config(cls, config: ConfigDict, batch_size: int) -> "TrainingPlan":
@@ -66,17 +69,17 @@ class TrainingPlan:
             networks.check_transfer(networks.stored_architecture(pretrained), architecture)
         return cls(config, batch_size, architecture, pretrained)
 
-    def settled(self, run: Run) -> "TrainingPlan":
-        """The plan with the batch size that the run began with."""
+    def settled(self, run: Run, images: ImageSet | None = None) -> "TrainingPlan":
+        """The plan with the batch size that the run began with, and the range of its training pictures."""
         size = run.batch_size(self.config.batch_size, self.batch_size, _MIXED_TOGETHER)
-        return dataclasses.replace(self, batch_size=size)
+        return dataclasses.replace(self, batch_size=size, value_range=run.value_range(images) if images else None)
 
     def inputs(self) -> dict[str, Input]:
         return {"pretrained": self.pretrained} if self.pretrained else {}
 
     def examples(self, images: ImageSet, shrink: bool) -> Supply:
         return picture_examples(
-            images,
+            with_value_range(images, self.value_range),
             most_bytes=self.config.data.device_gigabytes * 1e9,
             shrink=shrink,
             size=self.architecture.image_size,
@@ -99,7 +102,7 @@ class TrainingPlan:
         network = with_precision(network, choose_precision(config.precision))
         targets = Targets(config.label_smoothing, augment.pop("mixup"), augment.pop("cutmix"))
         recipe = DeitRecipe(size=self.architecture.image_size, dots=dots, **augment)
-        return DeitTraining(network, examples.classes, examples.source, recipe, targets, optimisation)
+        return DeitTraining(network, examples.classes, examples.source, recipe, targets, optimisation, self.value_range)
 
     def train(
         self, run: Run, method: DeitTraining, examples: Supply, val: ImageSet | None, test: ImageSet | None
@@ -116,16 +119,20 @@ class TrainingPlan:
         if rows := read_metrics(run.path):
             results["loss"] = rows[-1]["loss"]
         if val:
-            results |= {"val_accuracy": _accuracy(method.network, val), "num_val": len(val)}
+            results |= {"val_accuracy": self._accuracy(method.network, val), "num_val": len(val)}
         if test:
-            results |= {"accuracy": _accuracy(method.network, test), "num_test": len(test)}
+            results |= {"accuracy": self._accuracy(method.network, test), "num_test": len(test)}
         return run.finish(results)
+
+    def _accuracy(self, network: networks.Network, images: ImageSet) -> float:
+        predicted = collect_outputs(
+            compiled(_best_class, network),
+            images,
+            preprocessing=Preprocessing(networks.framing_of(self.architecture), self.value_range),
+            tokens=networks.count_tokens(self.architecture),
+        )
+        return round(100 * float((predicted == images.labels).mean()), 2)
 
 
 def _best_class(network: networks.Network, pixels: jax.Array) -> jax.Array:
     return network(pixels).argmax(-1)
-
-
-def _accuracy(network: networks.Network, images: ImageSet) -> float:
-    predicted = collect_outputs(compiled(_best_class, network), images, **networks.loading(network.architecture))
-    return round(100 * float((predicted == images.labels).mean()), 2)

@@ -61,14 +61,14 @@ def _on_pictures(plan: TrainingPlan, workdir: str | None) -> dict[str, Any]:
             f"data.dots, data.categories and data.dimensions need fractal parameters, and {data.root} is not a set of "
             "them. Give the workdir of ofdb_generate (not its images folder), or the authors' CSV files."
         )
-    images = open_dataset(data.root).train
+    images = open_dataset(data.root, label_column=data.label_column).train
     if data.shots is not None:
         images = images.shots(data.shots, config.seed)
     converted = with_control(images, data.control)
     with open_run(config, workdir, plan.inputs() | {"data.root": images}) as job:
         if job.results is not None:
             return job.results
-        plan = plan.settled(job)
+        plan = plan.settled(job, images)
         examples = plan.examples(converted, shrink=True)
         return plan.train(job, _method(plan, examples), examples, None, None)
 

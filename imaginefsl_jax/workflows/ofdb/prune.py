@@ -21,7 +21,6 @@ from imaginefsl_jax.evaluation.inference import compiled, rows_per_device
 from imaginefsl_jax.fractals import manifest
 from imaginefsl_jax.fractals.categories import Categories
 from imaginefsl_jax.fractals.drawing import stream_pictures
-from imaginefsl_jax.inputs.crops import center_crop
 from imaginefsl_jax.inputs.text_files import csv_writer
 from imaginefsl_jax.layers.linear import with_precision
 from imaginefsl_jax.models import networks
@@ -33,7 +32,7 @@ from imaginefsl_jax.workflows.workdir import open_run
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     stored = read_network(config.model, "model")
     categories = _categories(config)
-    if list(map(name_key, categories.names)) != list(map(name_key, stored.spec["classes"])):
+    if list(map(name_key, categories.names)) != list(map(name_key, stored.about.classes)):
         raise UserError(f"{config.model} was trained on other categories. Give its own set in data.root.")
     if not 1 <= config.categories <= len(categories):
         raise UserError(f"categories is {config.categories}, but there are {len(categories)} to choose from.")
@@ -55,12 +54,12 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
 
 def score(network: networks.Network, categories: Categories) -> np.ndarray:
     """Each category's EL2N on its plain picture, or the mean over its 12 views. One batch is drawn at a time."""
-    loading = networks.loading(network.architecture)
-    batch_size = rows_per_device(loading["tokens"]) * jax.device_count()
+    framing = networks.framing_of(network.architecture)
+    batch_size = rows_per_device(networks.count_tokens(network.architecture)) * jax.device_count()
     apply, stream = compiled(_el2n, network), stream_pictures(categories)
 
     def crop(view: np.ndarray) -> np.ndarray:
-        return center_crop(Image.fromarray(view), loading["size"], loading["resize"])[..., None]
+        return framing(Image.fromarray(view))[..., None]
 
     scores = np.zeros(len(categories))
     with progress_bar("scores", len(categories), "category") as bar:

@@ -11,8 +11,8 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
-from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.config import load_config
+from imaginefsl_jax.evaluation.encoder import open_encoder
 from imaginefsl_jax.inputs.datasets import open_images
 from imaginefsl_jax.methods.baselines.closed_form import Embedded, embed_examples
 from imaginefsl_jax.methods.baselines.gda import Gda
@@ -62,7 +62,7 @@ def test_the_linear_probe_gives_scikit_learns_probabilities(labels):
 @pytest.mark.parametrize(("averaged", "rows"), [(True, 8), (False, 24)])
 def test_shots_keep_their_share_however_many_crops_and_generated_images(averaged, rows, tiny_clip, tmp_path):
     shots, generated = (open_images(tiny.write_classes(tmp_path / str(count), count)) for count in (2, 5))
-    task = Task(load_clip(tiny_clip), shots, [[name] for name in shots.names], [True] * 4, generated)
+    task = Task(open_encoder(tiny_clip), shots, [[name] for name in shots.names], [True] * 4, generated)
     examples = embed_examples(task, load_config("baselines/gda", {"crops": 3}), averaged)
     assert (examples.weights[:rows].sum(), examples.weights[rows:].sum()) == pytest.approx((8, 2))
     assert examples.labels.tolist() == [*np.repeat(range(4), rows // 4), *generated.labels]

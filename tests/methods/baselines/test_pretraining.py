@@ -9,7 +9,7 @@ from golden import error
 from scipy.special import log_softmax
 
 from imaginefsl_jax import weights
-from imaginefsl_jax.backbones.backbone import load_clip
+from imaginefsl_jax.backbones.loading import load_clip
 from imaginefsl_jax.config import load_config
 from imaginefsl_jax.inputs.datasets import open_dataset
 from imaginefsl_jax.losses.contrastive import clip_loss, multi_positive

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from flax import nnx
 from golden import error
-from imaginefsl_jax.evaluation.embeddings import embed_texts
 from sklearn.preprocessing import normalize
 
 from imaginefsl_jax import weights
-from imaginefsl_jax.backbones.backbone import load_clip
 from imaginefsl_jax.config import load_config
+from imaginefsl_jax.evaluation.encoder import open_encoder
+from imaginefsl_jax.evaluation.texts import embed_prompts
 from imaginefsl_jax.inputs.datasets import open_dataset
 from imaginefsl_jax.methods.baselines.clip_adapter import ClipAdapter
 from imaginefsl_jax.methods.baselines.coop import Coop
@@ -18,7 +18,9 @@ from imaginefsl_jax.methods.task import Task
 @pytest.fixture(scope="module")
 def task(tiny_clip, colours):
     shots = open_dataset(colours).train
-    return Task(load_clip(tiny_clip, "float32"), shots, [[f"a b {name}."] for name in shots.names], [True] * 4)
+    return Task(
+        open_encoder(tiny_clip, precision="float32"), shots, [[f"a b {name}."] for name in shots.names], [True] * 4
+    )
 
 
 @pytest.mark.parametrize("at_once", [128, 3])
@@ -26,7 +28,7 @@ def test_coop_with_the_vectors_of_real_words_is_zero_shot_clip(at_once, task, mo
     monkeypatch.setattr("imaginefsl_jax.methods.baselines.tuned._PROMPTS_AT_ONCE", at_once)
     words = task.clip.text.vocabulary[...][task.clip.tokenizer(["a b"])[0, 1:3]]
     coop = weights.replace(Coop.create(task, load_config("baselines/coop", {"context": 2})), {"context": words})
-    theirs = embed_texts(task.clip, [prompts[0] for prompts in task.prompts])
+    theirs = embed_prompts(task.clip, task.prompts)
     assert error(nnx.jit(lambda model: model.class_embeddings(training=True))(coop), theirs) < 1e-5
     assert error(coop.finished().text[...], theirs) < 1e-5
     assert list(weights.arrays(coop, nnx.Param)) == ["context"]
