@@ -4,12 +4,12 @@
 
 model is a workdir, its model/ folder, one checkpoint's folder, or one of the authors' files. The formats:
 
-    torch         a whole classifier (instant, finetune, finetune_lora) with a module that runs it without JAX
-    official      the files that the authors' code reads (homdino, finetune, finetune_lora)
+    torch         a whole classifier (instant, finetune, finetune_lora, zero-shot), and a module that needs no JAX
+    official      the files that the authors' code reads (homdino, finetune, finetune_lora on OpenAI's CLIP)
     timm          an OFDB network
     transformers  CLIP with the update of finetune_lora merged in
 
-Set clip only if the model's CLIP weights have moved. See docs/pytorch.md.
+Set clip and towers only if the model's frozen weights have moved. See docs/pytorch.md.
 """
 
 from ml_collections import ConfigDict
@@ -24,4 +24,5 @@ def get_config() -> ConfigDict:
         model=Setting("", "The model to write.", place=1),
         format=Setting("torch", "One of the formats above."),
         clip=moved_clip_setting(),
+        towers=Setting((), "Where the weights of the model's image-only towers are, in order, if they have moved."),
     )

@@ -1,4 +1,4 @@
-"""Runs a classifier that imaginefsl-jax exported. It needs torch, numpy, Pillow and safetensors, and nothing else.
+"""Runs a classifier that imaginefsl-jax exported. It needs torch, numpy, Pillow and safetensors.
 
     from imaginefsl_torch import Classifier
 
@@ -8,10 +8,7 @@
 `model` is an ordinary module: `model(pixels)` gives logits, for a stack of `model.preprocess(picture)`.
 """
 
-# The export job copies this file as it is, so it imports nothing from the package.
-from __future__ import annotations
-
-import contextlib
+# The export job replaces the imports from imaginefsl_jax with copies of what they name, at the end of the file.
 import io
 import itertools
 import json
@@ -27,27 +24,38 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-FORMAT_VERSION = 1
+from imaginefsl_jax.image_set import ValueRange
+from imaginefsl_jax.inputs.formats import is_deep_grey, open_with_pillow
+from imaginefsl_jax.inputs.framing import Framing
+from imaginefsl_jax.inputs.picture_arrays import split_batch
+from imaginefsl_jax.inputs.pictures import naming_errors, read_picture
+
+FORMAT_VERSION = 2
 _EPSILON = 1e-5
-# Pillow's other formats include EPS, which runs Ghostscript. HEIF needs `pillow_heif.register_heif_opener()`.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF", "HEIF")
-_EXIF_ORIENTATION = 0x0112
-_TURNS = ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90")
+_NEVER = -1e4  # a logit
+_BITS_PER_SAMPLE = 258  # a TIFF tag
+_ACTIVATIONS = {
+    "gelu": functional.gelu,
+    "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
+    "tanh_gelu": lambda x: functional.gelu(x, approximate="tanh"),
+    "swiglu": lambda x: functional.silu(x.chunk(2, -1)[0]) * x.chunk(2, -1)[1],
+}
+Outputs = tuple[Tensor, list[Tensor]]  # of a tower: its tokens, and those after some of its blocks
 
 
 class Classifier(nn.Module):
-    """CLIP's image tower, with any LoRA update merged into it, and what was learned on top of it."""
+    """One or more image towers, with any LoRA update merged in, and what was learned on top of them."""
 
     def __init__(self, description: dict[str, Any]) -> None:
         super().__init__()
         self.classes: list[str] = description["classes"]
         self.preprocessing = description["preprocessing"]
-        self.tower = Tower(**description["tower"])
-        head = InstantHead if description["kind"] == "instant" else AdapterHead
-        self.head = head(self.tower, len(self.classes), **description["head"])
+        towers = [Tower(**settings) for settings in description["towers"]]
+        self.tower, self.more_towers = towers[0], nn.ModuleList(towers[1:])
+        self.head = _HEADS[description["kind"]](towers, len(self.classes), **description["head"])
 
     @classmethod
-    def load(cls, folder: str | os.PathLike = Path(__file__).parent, device: str = "cpu") -> Classifier:
+    def load(cls, folder: str | os.PathLike = Path(__file__).parent, device: str = "cpu") -> "Classifier":
         folder = Path(folder).expanduser()
         description = json.loads((folder / "classifier.json").read_bytes())
         if description["format_version"] != FORMAT_VERSION:
@@ -59,20 +67,22 @@ class Classifier(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Logits for normalised pixels of shape [batch, 3, size, size]."""
-        return self.head(*self.tower(pixels, self.head.levels))
+        outputs = [self.tower(pixels), *(tower(tower.own_pixels(pixels, self.tower)) for tower in self.more_towers)]
+        return self.head(outputs)
 
     def preprocess(self, picture: Any) -> Tensor:
-        """Normalised pixels, [3, size, size], of a path, encoded bytes, a PIL image or a uint8 array."""
-        mean, std = (torch.tensor(self.preprocessing[key]) for key in ("mean", "std"))
-        square = centre_square(read_picture(picture), self.preprocessing["size"])
-        return ((torch.from_numpy(np.array(square)) / 255 - mean) / std).permute(2, 0, 1)
+        """Normalised pixels, [3, size, size], of a path, encoded bytes, a PIL image or an array."""
+        value_range = self.preprocessing["value_range"]
+        square = Framing(**self.preprocessing["framing"])(_decoded(picture, value_range and ValueRange(**value_range)))
+        pixels = torch.from_numpy(np.array(square)) / 255
+        return ((pixels - torch.tensor(self.tower.mean)) / torch.tensor(self.tower.std)).permute(2, 0, 1)
 
     @torch.no_grad()
     def predict_proba(self, pictures: Any, batch_size: int = 32) -> Tensor:
         """Probabilities, with a row for each picture and a column for each of `classes`."""
         remaining, rows = iter(_several(pictures)), [torch.zeros(0, len(self.classes))]
         while batch := [self.preprocess(picture) for picture in itertools.islice(remaining, batch_size)]:
-            rows.append(self(torch.stack(batch).to(self.tower.proj)).float().softmax(-1).cpu())
+            rows.append(self(torch.stack(batch).to(self.tower.conv1.weight)).float().softmax(-1).cpu())
         return torch.cat(rows)
 
     def predict(self, pictures: Any, batch_size: int = 32) -> list[str]:
@@ -80,48 +90,108 @@ class Classifier(nn.Module):
         return [self.classes[label] for label in self.predict_proba(pictures, batch_size).argmax(-1).tolist()]
 
 
-class Block(nn.Module):
-    def __init__(self, width: int, heads: int, head_width: int, hidden: int, activation: str = "gelu") -> None:
+class Mlp(nn.Module):
+    def __init__(self, width: int, hidden: int, activation: str) -> None:
         super().__init__()
-        inner = heads * head_width
-        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.attn = nn.ModuleDict({"qkv": nn.Linear(width, 3 * inner), "proj": nn.Linear(inner, width)})
-        self.mlp = nn.ModuleDict({"fc1": nn.Linear(width, hidden), "fc2": nn.Linear(hidden, width)})
-        self.heads, self.quick = heads, activation == "quick_gelu"
+        self.fc1 = nn.Linear(width, 2 * hidden if activation == "swiglu" else hidden)
+        self.fc2, self.activation = nn.Linear(hidden, width), activation
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value = self.attn.qkv(self.norm1(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        x = x + self.attn.proj(functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
-        hidden = self.mlp.fc1(self.norm2(x))
-        return x + self.mlp.fc2(hidden * torch.sigmoid(1.702 * hidden) if self.quick else functional.gelu(hidden))
+        return self.fc2(_ACTIVATIONS[self.activation](self.fc1(x)))
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int, head_width: int) -> None:
+        super().__init__()
+        inner = heads * head_width
+        self.qkv, self.proj, self.heads = nn.Linear(width, 3 * inner), nn.Linear(inner, width), heads
+
+    def forward(self, x: Tensor, probe: Tensor | None = None) -> Tensor:
+        """Every token attends to every token, or else `probe` alone does."""
+        query, key, value = self._split(x)
+        query = query if probe is None else self._split(probe.expand(x.shape[0], 1, -1))[0]
+        return self.proj(functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
+
+    def _split(self, x: Tensor) -> Tensor:
+        return self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+
+
+class Block(nn.Module):
+    def __init__(
+        self, width: int, heads: int, head_width: int, hidden: int, activation: str = "gelu", epsilon: float = _EPSILON
+    ) -> None:
+        super().__init__()
+        self.norm1, self.norm2 = nn.LayerNorm(width, epsilon), nn.LayerNorm(width, epsilon)
+        self.attn, self.mlp = Attention(width, heads, head_width), Mlp(width, hidden, activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.attn(self.norm1(x))
+        return x + self.mlp(self.norm2(x))
+
+
+class AttentionPool(nn.Module):
+    def __init__(self, width: int, heads: int, head_width: int, hidden: int, activation: str, epsilon: float) -> None:
+        super().__init__()
+        self.probe, self.norm = _parameter(width), nn.LayerNorm(width, epsilon)
+        self.attn, self.mlp = Attention(width, heads, head_width), Mlp(width, hidden, activation)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        pooled = self.attn(patches, self.probe)
+        return pooled + self.mlp(self.norm(pooled))
 
 
 class Tower(nn.Module):
-    def __init__(
-        self, size: int, patch: int, width: int, depth: int, heads: int, hidden: int, output: int, activation: str
-    ) -> None:
-        super().__init__()
-        self.conv1 = nn.Conv2d(3, width, patch, patch, bias=False)
-        self.class_embedding = nn.Parameter(torch.zeros(width))
-        self.positional_embedding = nn.Parameter(torch.zeros((size // patch) ** 2 + 1, width))
-        self.ln_pre, self.ln_post = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.blocks = nn.ModuleList(Block(width, heads, width // heads, hidden, activation) for _ in range(depth))
-        self.proj = nn.Parameter(torch.zeros(width, output))
+    """The image transformer of CLIP, SigLIP or DINOv2. `levels` are the blocks, from 1, that the head reads too."""
 
-    def forward(self, pixels: Tensor, levels: Sequence[int] = ()) -> tuple[Tensor, list[Tensor]]:
-        """Every token in CLIP's joint space, CLS first, and the outputs of the blocks in `levels` (from 1)."""
-        patches = self.conv1(pixels).flatten(2).transpose(1, 2)
-        x = torch.cat([self.class_embedding.expand(patches.shape[0], 1, -1), patches], 1)
-        x, kept = self.ln_pre(x + self.positional_embedding), {}
+    def __init__(self, levels: Sequence[int], mean: Sequence[float], std: Sequence[float], **c: Any) -> None:
+        super().__init__()
+        self.levels, self.mean, self.std = levels, mean, std
+        self.size, self.width, self.output = c["size"], c["width"], c["output"]
+        self.prefix = c["class_token"] + c["registers"]
+        width, epsilon = self.width, c["epsilon"]
+        block = (width, c["heads"], width // c["heads"], c["hidden"], c["activation"], epsilon)
+        self.conv1 = nn.Conv2d(3, width, c["patch"], c["patch"], bias=c["patch_bias"])
+        self.class_embedding = _parameter(width) if c["class_token"] else None
+        self.registers = _parameter(c["registers"], width) if c["registers"] else None
+        self.positional_embedding = _parameter((self.size // c["patch"]) ** 2 + c["class_token"], width)
+        self.ln_pre = nn.LayerNorm(width, epsilon) if c["input_norm"] else nn.Identity()
+        self.blocks = nn.ModuleList(Block(*block) for _ in range(c["depth"]))
+        self.ln_post = nn.LayerNorm(width, epsilon)
+        self.pool = None if c["class_token"] else AttentionPool(*block)
+        self.proj = _parameter(width, self.output) if c["projection"] else None
+
+    def forward(self, pixels: Tensor) -> Outputs:
+        """Tokens are a summary of the picture, then its patches."""
+        if pixels.shape[-1] != self.size:  # Towers that are used together share one frame, of the largest size.
+            pixels = functional.interpolate(pixels.float(), self.size, mode="bicubic", antialias=True).to(pixels)
+        x, count = self.conv1(pixels).flatten(2).transpose(1, 2), pixels.shape[0]
+        if self.class_embedding is not None:
+            x = torch.cat([self.class_embedding.expand(count, 1, -1), x], 1)
+        x = x + self.positional_embedding
+        if self.registers is not None:
+            x = torch.cat([x[:, :1], self.registers.expand(count, -1, -1), x[:, 1:]], 1)
+        x, inner = self.ln_pre(x), []
         for number, block in enumerate(self.blocks, 1):
             x = block(x)
-            if number in levels:
-                kept[number] = x
-        return self.ln_post(x) @ self.proj, [kept[number] for number in levels]
+            if number in self.levels:
+                inner.append(self._tokens(x[:, :1] if self.pool is None else x.amax(1, keepdim=True), x))
+        x = self.ln_post(x)
+        tokens = self._tokens(x[:, :1] if self.pool is None else self.pool(x), x)
+        return tokens if self.proj is None else tokens @ self.proj, inner
+
+    def own_pixels(self, pixels: Tensor, other: "Tower") -> Tensor:
+        """Pixels that are normalised for this tower, from those for another."""
+        mean, std, their_mean, their_std = pixels.new_tensor([self.mean, self.std, other.mean, other.std])[
+            ..., None, None
+        ]
+        return (pixels * their_std + their_mean - mean) / std
+
+    def _tokens(self, summary: Tensor, x: Tensor) -> Tensor:
+        return torch.cat([summary, x[:, self.prefix :]], 1)
 
 
 def moments(tokens: Tensor) -> list[Tensor]:
-    """CLS, then the patches' mean and the roots of their second and third central moments."""
+    """The summary, then the patches' mean and the roots of their second and third central moments."""
     exact = tokens.to(torch.promote_types(tokens.dtype, torch.float32))
     mean = exact[:, 1:].mean(1)
     second, third = ((exact[:, 1:] - mean[:, None]).pow(order).mean(1) for order in (2, 3))
@@ -129,99 +199,132 @@ def moments(tokens: Tensor) -> list[Tensor]:
     return [part.to(tokens.dtype) for part in parts]
 
 
-class AdapterHead(nn.Module):
-    """ImagineFSL: the V classifier on the adapter's moments, fused with the VL classifier on the tower's CLS."""
+class Head(nn.Module):
+    """From the towers' outputs to calibrated logits."""
 
-    levels = ()
-
-    def __init__(self, tower: Tower, classes: int, depth: int, block: dict[str, Any], lora: bool) -> None:
+    def __init__(self, **shapes: Sequence[int]) -> None:
         super().__init__()
+        for name, shape in {"confidence": (), **shapes}.items():
+            self.register_buffer(name, torch.zeros(shape))
+
+    def forward(self, outputs: list[Outputs]) -> Tensor:
+        return self.confidence * self.logits(outputs, _unit(outputs[0][0][:, 0]))
+
+
+class ZeroShotHead(Head):
+    """Cosines with each class's text."""
+
+    def __init__(self, towers: list[Tower], classes: int) -> None:
+        super().__init__(text=[classes, towers[0].output])
+
+    def logits(self, outputs: list[Outputs], embedding: Tensor) -> Tensor:
+        return embedding @ self.text.T
+
+
+class AdapterHead(Head):
+    """ImagineFSL: the V classifier on the adapter's moments, fused with the VL classifier on the tower's embedding."""
+
+    def __init__(self, towers: list[Tower], classes: int, depth: int, block: dict[str, Any], lora: bool) -> None:
+        super().__init__(log_scale=(), fusion=())
         self.adapter = nn.Sequential(*(Block(**block) for _ in range(depth)))
         self.v = nn.Linear(4 * block["width"], classes, bias=not lora)
-        self.vl = nn.Linear(tower.proj.shape[1], classes, bias=not lora)
-        for name in ("log_scale", "fusion", "confidence"):
-            self.register_buffer(name, torch.zeros(()))
+        self.vl = nn.Linear(towers[0].output, classes, bias=not lora)
         self.lora = lora
 
-    def forward(self, tokens: Tensor, levels: list[Tensor]) -> Tensor:
-        v = self.v(torch.cat(moments(self.adapter(tokens)), -1))
-        vl = self.log_scale.exp() * self.vl(_unit(tokens[:, 0]))
-        fused = self.fusion * v + vl if self.lora else self.fusion * _unit(v) + (1 - self.fusion) * _unit(vl)
-        return self.confidence * fused
+    def logits(self, outputs: list[Outputs], embedding: Tensor) -> Tensor:
+        v = self.v(torch.cat(moments(self.adapter(outputs[0][0])), -1))
+        vl = self.log_scale.exp() * self.vl(embedding)
+        return self.fusion * v + vl if self.lora else self.fusion * _unit(v) + (1 - self.fusion) * _unit(vl)
 
 
-class InstantHead(nn.Module):
-    """Linear in the moments of several depths of the tower, plus CLIP's own opinion of the class names."""
+class InstantHead(Head):
+    """Linear in each tower's embedding and in the moments of some of its blocks, plus the names' zero-shot logits."""
 
-    def __init__(self, tower: Tower, classes: int, levels: list[int], penalty_gap: float) -> None:
-        super().__init__()
-        width, output = tower.proj.shape
-        self.levels, self.penalty_gap = levels, penalty_gap
-        self.part_sizes = [width] * 4 * len(levels) + [output] * 4
-        size = sum(self.part_sizes)
-        shapes = {"centre": [size], "spread": [size], "moment_kernel": [size, classes], "text": [classes, output]}
-        for name, shape in (shapes | dict.fromkeys(("slopes", "bias", "penalty"), [classes])).items():
-            self.register_buffer(name, torch.zeros(shape))
-        self.register_buffer("confidence", torch.zeros(()))
+    def __init__(self, towers: list[Tower], classes: int) -> None:
+        size = sum(4 * tower.width * len(tower.levels) + tower.output for tower in towers)
+        shapes = {"centre": [size], "spread": [size], "kernel": [size, classes], "text": [classes, towers[0].output]}
+        shapes |= {name: [classes] for name in ("bias", "named", "pictured")}
+        super().__init__(name_weight=(), names_alone=(), **shapes)
 
-    def forward(self, tokens: Tensor, levels: list[Tensor]) -> Tensor:
-        levels = [functional.layer_norm(level, level.shape[-1:]) for level in levels] + [tokens]
-        standardised = (
-            torch.cat([part for level in levels for part in moments(level)], -1) - self.centre
-        ) / self.spread
-        features = torch.cat([_unit(part) for part in standardised.split(self.part_sizes, -1)], -1)
-        cosines = _unit(tokens[:, 0]) @ self.text.T
+    def logits(self, outputs: list[Outputs], embedding: Tensor) -> Tensor:
+        parts, lengths = [], []
+        for tokens, inner in outputs:
+            parts += [*_inner_moments(inner), _unit(tokens[:, 0])]
+            lengths += [0.5] * 4 * len(inner) + [1.0]  # A block's four parts share one unit of length.
+        scaled = _standardised(parts, self.centre, self.spread)
+        features = torch.cat([part * length for part, length in zip(scaled, lengths, strict=True)], -1)
+        zero_shot, named, pictured = embedding @ self.text.T, self.named > 0, self.pictured > 0
+        # A class without a name is as good as the best that has one.
+        best = (zero_shot + _NEVER * ~(named & pictured)).amax(-1, keepdim=True) * named.any()
+        logits = (
+            features @ self.kernel + self.bias + self.name_weight * torch.where(named, zero_shot, best.to(features))
+        )
+        # The names alone decide between the classes that have no picture and all the rest.
+        alone = self.names_alone * zero_shot
+        total, total_alone = (x.masked_fill(~pictured, -torch.inf).logsumexp(-1, keepdim=True) for x in (logits, alone))
+        return torch.where(pictured, logits, alone + total - total_alone)
+
+
+class Format1InstantHead(Head):
+    """The `instant` of release 0.1.0: linear in the moments of several depths, plus CLIP's opinion of the names."""
+
+    def __init__(self, towers: list[Tower], classes: int, penalty_gap: float) -> None:
+        [tower] = towers
+        size = 4 * (tower.width * len(tower.levels) + tower.output)
+        shapes = {"centre": [size], "spread": [size], "moment_kernel": [size, classes], "text": [classes, tower.output]}
+        super().__init__(**shapes, **{name: [classes] for name in ("slopes", "bias", "penalty")})
+        self.penalty_gap = penalty_gap
+
+    def logits(self, outputs: list[Outputs], embedding: Tensor) -> Tensor:
+        [(tokens, inner)] = outputs
+        features = torch.cat(_standardised(_inner_moments(inner) + moments(tokens), self.centre, self.spread), -1)
+        cosines = embedding @ self.text.T
         # A class whose name means nothing has no penalty, and cannot be the best.
         best = (cosines - 2 * (self.penalty <= 0)).amax(-1, keepdim=True)
         prior = self.slopes * cosines + self.penalty * (cosines - best).clamp(-self.penalty_gap, 0)
-        return self.confidence * (features @ self.moment_kernel + self.bias + prior)
+        return features @ self.moment_kernel + self.bias + prior
 
 
-def read_picture(picture: Any) -> Image.Image:
-    """The picture as a viewer shows it: upright, on white where it is transparent, in 8-bit RGB."""
-    if isinstance(picture, bytes | str | os.PathLike):
-        Image.init()
-        source = io.BytesIO(picture) if isinstance(picture, bytes) else os.path.expanduser(picture)
-        with Image.open(source, formats=[name for name in _FORMATS if name in Image.OPEN]) as opened:
-            return read_picture(opened)
-    if not isinstance(picture, Image.Image):
-        array = np.asarray(picture)
-        if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)):
-            raise ValueError(f"A picture's array is uint8 [height, width, channels], not {array.dtype} {array.shape}.")
-        picture = Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
-    picture.load()
-    orientation = 1
-    with contextlib.suppress(Exception):  # Broken metadata does not spoil the picture.
-        orientation = int(picture.getexif()[_EXIF_ORIENTATION])
-    layer = (_scale_deep_grey(picture) if picture.mode[0] in "IF" else picture).convert("RGBA")
-    flat = Image.alpha_composite(Image.new("RGBA", layer.size, "white"), layer).convert("RGB")
-    return flat.transpose(Image.Transpose[_TURNS[orientation - 2]]) if 2 <= orientation <= 8 else flat
+_HEADS = {
+    "zero_shot": ZeroShotHead,
+    "finetune": AdapterHead,
+    "finetune_lora": AdapterHead,
+    "instant": InstantHead,
+    "instant_format_1": Format1InstantHead,
+}
 
 
-def centre_square(image: Image.Image, size: int) -> Image.Image:
-    """Bicubic to a shorter side of `size`, then the centre."""
-    resized = np.array([int(size * side / min(image.size)) for side in image.size])
-    corner = np.rint((resized - size) / 2)
-    box = np.array([corner, corner + size])
-    if resized.max() > 64 * size:  # Resizing the whole of a thin strip could take gigabytes.
-        box = np.minimum(box * (image.size / resized), image.size)
-        return image.resize((size, size), Image.Resampling.BICUBIC, tuple(box.ravel().tolist()))
-    return image.resize(tuple(resized.tolist()), Image.Resampling.BICUBIC).crop(tuple(box.ravel().tolist()))
+def _inner_moments(inner: list[Tensor]) -> list[Tensor]:
+    return [part for tokens in inner for part in moments(functional.layer_norm(tokens, tokens.shape[-1:]))]
 
 
-def _scale_deep_grey(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip 16 and 32 bits to white."""
-    values = np.nan_to_num(np.asarray(image).astype(np.float32), posinf=0, neginf=0)
-    peak = 65535.0 if image.mode.startswith("I;16") else float(values.max())
-    white = min((top for top in (1.0, 255.0, 65535.0) if peak <= top), default=peak)
-    grey = np.rint(values * (255 / white)).clip(0, 255)
-    return Image.fromarray(np.where(values == image.info.get("transparency", np.nan), 255, grey).astype(np.uint8))
+def _standardised(parts: list[Tensor], centre: Tensor, spread: Tensor) -> list[Tensor]:
+    """Each part, of unit length after its values have been standardised."""
+    values = (torch.cat(parts, -1) - centre) / spread
+    return [_unit(part) for part in values.split([part.shape[-1] for part in parts], -1)]
+
+
+def _decoded(picture: Any, value_range: Any) -> Image.Image:
+    picture = os.path.expanduser(picture) if isinstance(picture, str | os.PathLike) else picture
+    try:
+        return read_picture(picture, value_range=value_range)
+    except ModuleNotFoundError as error:
+        if error.name == "tifffile":  # Pillow can stand in for it, unless it would drop bits.
+            image = open_with_pillow(io.BytesIO(picture if isinstance(picture, bytes) else Path(picture).read_bytes()))
+            if is_deep_grey(image) or np.max(image.getexif().get(_BITS_PER_SAMPLE, 1)) <= 8:
+                return read_picture(image, value_range=value_range)
+        raise ModuleNotFoundError(f"This kind of picture needs one more package: pip install {error.name}") from error
 
 
 def _several(pictures: Any) -> Iterable[Any]:
-    if isinstance(pictures, np.ndarray):
-        return [pictures] if pictures.ndim == 2 or (pictures.ndim == 3 and pictures.shape[2] <= 4) else pictures
+    if isinstance(pictures, np.ndarray) and pictures.dtype.kind not in "OSU":
+        with naming_errors("given in memory"):
+            return split_batch(pictures)
     return [pictures] if isinstance(pictures, bytes | str | os.PathLike | Image.Image) else pictures
+
+
+def _parameter(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.zeros(shape))
 
 
 def _unit(x: Tensor) -> Tensor:

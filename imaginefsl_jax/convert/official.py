@@ -1,5 +1,6 @@
 """Name tables for the files of ImagineFSL's authors."""
 
+from imaginefsl_jax.backbones.image_tower import ImageTowerConfig
 from imaginefsl_jax.backbones.tensor_names import OPEN_CLIP_IMAGE_ENDS, TIMM_BLOCK, open_clip_blocks
 from imaginefsl_jax.disk.name_table import ONE_ROW, TRANSPOSED, Rule, linear, nest
 
@@ -45,3 +46,9 @@ CLASSIFIER_FILES = {
 }
 # Stored in `_text.pth` and in the tower's file, and never used by a classifier.
 CLASSIFIER_EXEMPT = ("bias", "mask_token")
+
+
+def is_clip(tower: ImageTowerConfig) -> bool:
+    """Whether a tower has exactly the layers that CLIP's files have names for."""
+    layers = ("class_token", "registers", "patch_bias", "input_norm", "projection")
+    return all(getattr(tower, key) == getattr(ImageTowerConfig, key) for key in layers)

@@ -20,7 +20,7 @@ from imaginefsl_jax.convert.official_info import Info
 from imaginefsl_jax.disk.name_table import to_ours
 from imaginefsl_jax.disk.torch_files import read_torch
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.inputs.framing import Preprocessing
+from imaginefsl_jax.inputs.framing import Framing, Preprocessing
 from imaginefsl_jax.inputs.names import readable_names
 from imaginefsl_jax.layers.lora import LoraConfig
 from imaginefsl_jax.models.adapter import Adapter, AdapterConfig
@@ -144,7 +144,8 @@ def _classifier(
             info_path,
         )
     names = tuple(info.names or readable_names(classes))
-    about = About(clip.identity, (), Preprocessing(clip.framing), tuple(classes), names, tuple(assumed))
+    preprocessing = info.preprocessing or Preprocessing(Framing(clip.config.size))  # as the authors' code crops
+    about = About(clip.identity, (), preprocessing, tuple(classes), names, tuple(assumed))
     return Imported(kind, about, settings, arrays, stem, states.get(official.TOWER_FILE, {}))
 
 
@@ -162,7 +163,7 @@ def _clip(path: epath.Path, adapter: AdapterConfig, info: Info, source: str, pre
         clip = load_recorded(info.clip, source, precision, str(path))
     else:
         clip = load_clip(source or (_LARGE_CLIP if adapter.width == _LARGE_WIDTH else DEFAULT_CLIP), precision)
-    if clip.config.output != adapter.width:
+    if clip.config.output != adapter.width or not official.is_clip(clip.config):
         raise _another_clip(path, clip)
     return clip
 

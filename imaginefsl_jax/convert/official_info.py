@@ -12,6 +12,7 @@ from etils import epath
 
 from imaginefsl_jax.backbones.identity import Identity
 from imaginefsl_jax.errors import UserError, check_choice
+from imaginefsl_jax.inputs.framing import Preprocessing
 from imaginefsl_jax.inputs.text_files import read_json, read_lines
 
 SUFFIX = "_info.json"
@@ -29,6 +30,7 @@ class Info:
     temperature: float | None = None  # the authors' name for the logarithm of the VL scale
     lora_rank: int | None = None  # for their flag; the factors' shapes show it too
     clip: Identity | None = None
+    preprocessing: Preprocessing | None = None
 
     def to_json(self) -> dict[str, Any]:
         given = {key: value for key, value in dataclasses.asdict(self).items() if value is not None}
@@ -53,10 +55,12 @@ def read_info(path: epath.Path) -> Info:
         given["classes"] = _classes(given["classes"], path)
     if "names" in given and not (_are_texts(given["names"]) and len(given["names"]) == len(given.get("classes", ()))):
         raise UserError(f"names in {path} must list one name for each of its classes. Correct or remove it.")
-    try:
-        given["clip"] = msgspec.convert(given.get("clip"), Identity | None)
-    except msgspec.ValidationError:
-        raise UserError(f"clip in {path} is for export to write. Remove it, and set --config.clip instead.") from None
+    for key, kind in (("clip", Identity), ("preprocessing", Preprocessing)):
+        try:
+            given[key] = msgspec.convert(given.get(key), kind | None)
+        except msgspec.ValidationError:
+            advice = ", and set --config.clip instead" if key == "clip" else ""
+            raise UserError(f"{key} in {path} is for export to write. Remove it{advice}.") from None
     return Info(**given)
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 from etils import epath
 
@@ -14,6 +15,7 @@ from imaginefsl_jax.disk import name_table
 from imaginefsl_jax.disk.name_table import ONE_ROW, PATCH_CONVOLUTION, Rearrangement, Rule, linear, nest, norm
 from imaginefsl_jax.disk.torch_files import read_torch, write_torch
 from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.image_set import FORMAT_1_RANGE, ValueRange
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.models.architecture import HEAD_WIDTH, PIXEL_MEAN, PIXEL_STD, Architecture
 from imaginefsl_jax.models.model_store import StoredModel
@@ -85,6 +87,9 @@ def to_state_dict(stored: StoredModel) -> Arrays:
 def write_timm(path: epath.PathLike, stored: StoredModel) -> None:
     """Writes a file laid out as the authors' are, with a description beside the weights."""
     description = _describe(networks.stored_architecture(stored), stored.about.classes)
+    assert stored.about.preprocessing is not None
+    if (value_range := stored.about.preprocessing.value_range) != FORMAT_1_RANGE:
+        description["preprocessing"]["value_range"] = value_range and dataclasses.asdict(value_range)
     write_torch(path, {"model": to_state_dict(stored), "imaginefsl": description})
 
 
@@ -99,8 +104,11 @@ def read_timm(path: epath.PathLike) -> StoredModel:
         arrays = name_table.to_ours(RULES[spec["architecture"]["family"]], state, exempt=[rf".*\.{_COUNTER}"])
         # The description is that of format 1, whose workdirs therefore still know the file.
         stored = StoredModel.from_description({"format_version": 1, "kind": "supervised", **spec}, arrays)
+        if "value_range" in spec["preprocessing"]:
+            value_range = msgspec.convert(spec["preprocessing"]["value_range"], ValueRange | None)
+            stored = networks.stored_network(networks.stored_architecture(stored), spec["classes"], arrays, value_range)
         networks.restore(stored)  # Checks every name and shape.
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, msgspec.ValidationError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise UserError(
             f"{path} is not a ViT, gMLP or bottleneck ResNet with timm's names: {cause}. "

@@ -1,32 +1,48 @@
 """`format=official`: the files that the code of ImagineFSL's authors reads."""
 
+import logging
 from functools import partial
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.backbones.image_tower import ImageTowerConfig
+from imaginefsl_jax.backbones.loading import load_recorded
 from imaginefsl_jax.backbones.tensor_names import OPEN_CLIP_VISUAL
 from imaginefsl_jax.convert import official, official_info
-from imaginefsl_jax.convert.official_files import ADAPTER_KIND, Imported
+from imaginefsl_jax.convert.official_files import Imported
 from imaginefsl_jax.disk.files import write_json
 from imaginefsl_jax.disk.name_table import to_theirs
 from imaginefsl_jax.disk.torch_files import write_torch
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.models.model_store import StoredModel
+from imaginefsl_jax.inputs.framing import Framing
+from imaginefsl_jax.layers.lora import LoraConfig, merged_arrays
+from imaginefsl_jax.models.model_store import ADAPTER_KIND, StoredModel
 from imaginefsl_jax.weights import Arrays
-from imaginefsl_jax.workflows.export.parts import Files, merged_tower, paper_adapter
+from imaginefsl_jax.workflows.export.parts import PRECISION, Files, paper_adapter, restored
+
+_logger = logging.getLogger(__name__)
 
 
-def official_files(stored: StoredModel, clip_source: str) -> Files:
+def official_files(stored: StoredModel, config: ConfigDict) -> Files:
     paper_adapter(stored)
-    clip, tower = merged_tower(stored, clip_source)
-    if any(getattr(clip.config, key) != getattr(ImageTowerConfig, key) for key in ("activation", "mean", "std")):
+    about, is_teacher = stored.about, stored.kind == ADAPTER_KIND
+    assert about.clip is not None
+    tower = (
+        load_recorded(about.clip, config.clip, PRECISION).image if is_teacher else restored(stored, config).model.tower
+    )
+    built_in = ("activation", "mean", "std", "epsilon")
+    if not official.is_clip(tower.config) or any(
+        getattr(tower.config, key) != getattr(ImageTowerConfig, key) for key in built_in
+    ):
         raise UserError(
-            f"The authors' code has OpenAI's activation and pixel statistics built in, and {clip.files.source} has "
-            "others. Export a classifier with --config.format=torch instead."
+            f"The authors' code has the layers, activation and pixel statistics of OpenAI's CLIP built in, and "
+            f"{about.clip.id} has others. Export a classifier with --config.format=torch instead."
         )
-    return _teacher(stored, tower) if stored.kind == ADAPTER_KIND else _classifier(stored, tower)
+    if about.preprocessing and about.preprocessing.framing.keeps != Framing.keeps:
+        _logger.warning("This model sees whole pictures, and the authors' code cuts out their centres.")
+    return (_teacher if is_teacher else _classifier)(stored, merged_arrays(tower))
 
 
 def _teacher(stored: StoredModel, tower: Arrays) -> Files:
@@ -43,10 +59,10 @@ def _teacher(stored: StoredModel, tower: Arrays) -> Files:
 
 def _classifier(stored: StoredModel, tower: Arrays) -> Files:
     # Their code labels by sorted folder names. A model that came from their files has its rows in that order already.
-    classes = stored.spec["classes"]
-    order = (
-        list(range(len(classes))) if "assumed" in stored.spec else sorted(range(len(classes)), key=classes.__getitem__)
-    )
+    classes = stored.about.classes
+    order = list(range(len(classes)))
+    if stored.about.assumed is None:
+        order.sort(key=classes.__getitem__)
     rows = {name: array[..., order] for name, array in stored.arrays.items() if name.startswith(("v.", "vl."))}
     arrays = stored.arrays | rows | weights.prefixed("tower.", tower)
     states = {}
@@ -65,10 +81,10 @@ def _classifier(stored: StoredModel, tower: Arrays) -> Files:
 
 
 def _info(stored: StoredModel, order: list[int]) -> official_info.Info:
-    spec, arrays = stored.spec, stored.arrays
-    assumed = spec.get("assumed", ())
+    about, arrays = stored.about, stored.arrays
+    assumed = about.assumed or ()
     classes, names = (
-        None if "classes" in assumed else [spec[key][row] for row in order] for key in ("classes", "names")
+        None if "classes" in assumed else [texts[row] for row in order] for texts in (about.classes, about.names)
     )
     return official_info.Info(
         classes=classes,
@@ -76,6 +92,7 @@ def _info(stored: StoredModel, order: list[int]) -> official_info.Info:
         fusion_weight=None if "fusion_weight" in assumed else float(arrays["fusion"]),
         confidence=float(arrays["confidence"]),
         temperature=float(arrays["log_scale"]) if "log_scale" in arrays else None,
-        lora_rank=spec["settings"].get("lora", {}).get("rank"),
-        clip=spec["clip"],
+        lora_rank=stored.setting("lora", LoraConfig).rank if "lora" in stored.settings else None,
+        clip=about.clip,
+        preprocessing=about.preprocessing,
     )

@@ -1,11 +1,12 @@
 """`format=transformers`: CLIP with a LoRA update merged into its image tower, as `from_pretrained` reads it."""
 
 import math
+import re
 from functools import partial
 from typing import Any
 
 import numpy as np
-import safetensors
+from ml_collections import ConfigDict
 from PIL import Image
 
 from imaginefsl_jax import weights
@@ -13,27 +14,35 @@ from imaginefsl_jax.backbones import tensor_names as tables
 from imaginefsl_jax.backbones.backbone import Backbone
 from imaginefsl_jax.backbones.image_tower import ImageTowerConfig
 from imaginefsl_jax.backbones.text_tower import TextTowerConfig
+from imaginefsl_jax.convert.official import is_clip
 from imaginefsl_jax.disk.files import write_atomic, write_json
 from imaginefsl_jax.disk.name_table import to_theirs
-from imaginefsl_jax.disk.torch_files import SUFFIXES, read_torch
-from imaginefsl_jax.methods.classifier import CLIP_SCALE
+from imaginefsl_jax.errors import UserError
+from imaginefsl_jax.inputs.framing import Framing
+from imaginefsl_jax.layers.lora import merged_arrays
 from imaginefsl_jax.models.model_store import StoredModel
-from imaginefsl_jax.workflows.export.parts import Files, merged_tower, write_safetensors
+from imaginefsl_jax.workflows.export.parts import Files, restored, write_safetensors
 
 # A folder of its own, since the workdir has a config.json too.
 FOLDER = "clip"
 _TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "merges.txt")
 
 
-def transformers_files(stored: StoredModel, clip_source: str) -> Files:
-    clip, tower = merged_tower(stored, clip_source)
-    tensors = to_theirs(tables.TRANSFORMERS_IMAGE, tower) | to_theirs(
-        tables.TRANSFORMERS_TEXT, weights.arrays(clip.text)
-    )
+def transformers_files(stored: StoredModel, config: ConfigDict) -> Files:
+    predictor = restored(stored, config)
+    assert predictor.encoder is not None and predictor.encoder.clip is not None
+    clip, framing = predictor.encoder.clip, predictor.encoder.preprocessing.framing
+    if not is_clip(clip.config):
+        raise UserError(
+            f"format=transformers writes a CLIPModel, and {clip.files.source} has other layers than CLIP. "
+            "Use --config.format=torch"
+        )
+    tensors = to_theirs(tables.TRANSFORMERS_IMAGE, merged_arrays(predictor.model.tower))
+    tensors |= to_theirs(tables.TRANSFORMERS_TEXT, weights.arrays(clip.text))
     files: Files = {
         "model.safetensors": partial(write_safetensors, tensors=tensors | {"logit_scale": _logit_scale(clip)}),
         "config.json": partial(write_json, value=_model_config(clip.config, clip.text.config)),
-        "preprocessor_config.json": partial(write_json, value=_preprocessor_config(clip.config)),
+        "preprocessor_config.json": partial(write_json, value=_preprocessor_config(clip.config, framing)),
     }
     if found := [path for name in _TOKENIZER_FILES if (path := clip.files.weights.parent / name).exists()]:
         files |= {path.name: partial(write_atomic, contents=path.read_bytes()) for path in found}
@@ -44,13 +53,8 @@ def transformers_files(stored: StoredModel, clip_source: str) -> Files:
 
 def _logit_scale(clip: Backbone) -> np.ndarray:
     """The checkpoint's own, which our towers have no use for."""
-    path, scale = clip.files.weights, None
-    if path.suffix in SUFFIXES:
-        scale = read_torch(path).get("logit_scale")
-    else:
-        with safetensors.safe_open(path, "np") as file:
-            scale = file.get_tensor("logit_scale") if "logit_scale" in set(file.keys()) else None
-    return np.asarray(math.log(CLIP_SCALE) if scale is None else scale, np.float32).reshape(())
+    scale = clip.tensors(re.compile("logit_scale")).get("logit_scale", math.log(clip.scale))
+    return np.asarray(scale, np.float32).reshape(())
 
 
 def _model_config(image: ImageTowerConfig, text: TextTowerConfig) -> dict[str, Any]:
@@ -60,7 +64,8 @@ def _model_config(image: ImageTowerConfig, text: TextTowerConfig) -> dict[str, A
             "intermediate_size": tower.hidden,
             "num_hidden_layers": tower.depth,
             "num_attention_heads": tower.heads,
-            "hidden_act": tower.activation,
+            "hidden_act": tower.activation.replace("tanh_gelu", "gelu_pytorch_tanh"),
+            "layer_norm_eps": tower.epsilon,
             "projection_dim": tower.output,
         }
 
@@ -74,13 +79,15 @@ def _model_config(image: ImageTowerConfig, text: TextTowerConfig) -> dict[str, A
     }
 
 
-def _preprocessor_config(image: ImageTowerConfig) -> dict[str, Any]:
+def _preprocessor_config(image: ImageTowerConfig, framing: Framing) -> dict[str, Any]:
+    crops, square = framing.keeps == "centre", {"height": framing.size, "width": framing.size}
     return {
         "image_processor_type": "CLIPImageProcessor",
         "processor_class": "CLIPProcessor",
-        "size": {"shortest_edge": image.size},
-        "crop_size": {"height": image.size, "width": image.size},
-        "resample": int(Image.Resampling.BICUBIC),
+        "size": {"shortest_edge": framing.shorter_side or framing.size} if crops else square,
+        "do_center_crop": crops,
+        "crop_size": square,
+        "resample": int(Image.Resampling[framing.resampling.upper()]),
         "image_mean": list(image.mean),
         "image_std": list(image.std),
     }

@@ -7,13 +7,12 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.convert.official_files import ADAPTER_KIND
 from imaginefsl_jax.convert.timm_files import write_timm
 from imaginefsl_jax.errors import UserError, check_choice, require
 from imaginefsl_jax.models import networks
-from imaginefsl_jax.models.model_store import StoredModel
+from imaginefsl_jax.models.model_store import ADAPTER_KIND, StoredModel
 from imaginefsl_jax.workflows.export.as_official import official_files
-from imaginefsl_jax.workflows.export.as_torch import torch_files
+from imaginefsl_jax.workflows.export.as_torch import KINDS, torch_files
 from imaginefsl_jax.workflows.export.as_transformers import transformers_files
 from imaginefsl_jax.workflows.export.parts import PRECISION, Files
 from imaginefsl_jax.workflows.model_files import open_model
@@ -22,13 +21,13 @@ from imaginefsl_jax.workflows.workdir import open_run
 _logger = logging.getLogger(__name__)
 
 
-def _timm_files(stored: StoredModel, clip_source: str) -> Files:
+def _timm_files(stored: StoredModel, config: ConfigDict) -> Files:
     return {"network.pth": partial(write_timm, stored=stored)}
 
 
 # For each format, the kinds of model that it holds. The OFDB authors' files are timm's.
-_FORMATS: dict[str, dict[str, Callable[[StoredModel, str], Files]]] = {
-    "torch": dict.fromkeys(("instant", "finetune", "finetune_lora"), torch_files),
+_FORMATS: dict[str, dict[str, Callable[[StoredModel, ConfigDict], Files]]] = {
+    "torch": dict.fromkeys(KINDS, torch_files),
     "timm": {networks.KIND: _timm_files},
     "official": {
         **dict.fromkeys((ADAPTER_KIND, "finetune", "finetune_lora"), official_files),
@@ -42,11 +41,11 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     check_choice("format", config.format, _FORMATS)
     stored = open_model(config.model, clip=config.clip, precision=PRECISION)
     _check_kind(config, stored.kind)
-    files = _FORMATS[config.format][stored.kind](stored, config.clip)
+    files = _FORMATS[config.format][stored.kind](stored, config)
     if any(name.endswith(".pth") for name in files):
         require("torch", "torch")
-    inputs = {"model": stored}
-    with open_run(config, workdir, inputs, free=("clip",), notes={"clip": stored.spec.get("clip")}) as job:
+    inputs, notes = {"model": stored}, {"clip": stored.description()["clip"]}
+    with open_run(config, workdir, inputs, free=("clip", "towers"), notes=notes) as job:
         if job.results is None:  # Once it has finished, the user may edit its files.
             job.reserve(*files)
         for name, write in files.items():
