@@ -21,6 +21,7 @@ WORKFLOWS = {
     "table": "few_shot.table",
     "evaluate": "evaluate",
     "predict": "predict",
+    "suggest": "suggest",
     "figures": "figures",
     "export": "export.job",
     "ofdb_generate": "ofdb.generate",

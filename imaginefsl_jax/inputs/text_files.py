@@ -143,6 +143,12 @@ def csv_writer(stream: IO[str]) -> SpreadsheetWriter:
     return SpreadsheetWriter(stream)
 
 
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    stream = io.StringIO(newline="")
+    csv_writer(stream).writerows(rows)
+    return stream.getvalue()
+
+
 @functools.cache  # A file may be read several times.
 def _say_encoding(path: str, encoding: str) -> None:
     logger.warning("Reading %s as %s. If its names look wrong, save it as UTF-8.", path, encoding)

@@ -13,14 +13,14 @@ from imaginefsl_jax.inputs.sources import FileSource, ViewSource
 
 VIEW = re.compile(r"view[-_ ]?\d+", re.IGNORECASE)
 # Labelling tools put untagged pictures here, and `predict` those that are none of the classes.
-_NO_LABEL = re.compile(r"_unknown|_?(no[-_ ]?labels?|un(labell?ed|tagged|sorted)([-_ ](images|data))?)", re.IGNORECASE)
+NO_LABEL = re.compile(r"_unknown|_?(no[-_ ]?labels?|un(labell?ed|tagged|sorted)([-_ ](images|data))?)", re.IGNORECASE)
 _CLOSED = re.compile(r"(.+?)\.(zip|7z|rar|tar|tar\.gz|tgz|lnk)", re.IGNORECASE)
 
 
 def set_aside(folder: str) -> dict[str, str]:
     """The subfolders that are neither classes nor splits, each with what it holds."""
     folders, files = listing.children(folder)
-    aside = {name: "pictures without labels" for name in folders if _NO_LABEL.fullmatch(name)}
+    aside = {name: "pictures without labels" for name in folders if NO_LABEL.fullmatch(name)}
     aside |= dict.fromkeys(segmentation.mask_folders(folders), "masks or annotations")
     if own_output.is_workdir(folder, files):
         aside |= {name: "output of imaginefsl" for name in folders if name in own_output.FOLDERS}
