@@ -63,8 +63,8 @@ def differences(library, source, path, prompts):
     first, prefix = int(ours.config.class_token), ours.config.prefix
     expected = np.delete(theirs["blocks"], slice(first, prefix), axis=1)
     found = {
-        "image": max(error(summary, theirs["image"]), error(tokens[:, 0], theirs["image"])),
-        "blocks": max(error(block[0, 1 - first :], other) for block, other in zip(blocks, expected, strict=True)),
+        "image": np.max([error(embedding, theirs["image"]) for embedding in (summary, tokens[:, 0])]),
+        "blocks": np.max([error(block[0, 1 - first :], other) for block, other in zip(blocks, expected, strict=True)]),
     }
     if ours.has_text:
         ids = ours.tokenizer(prompts)

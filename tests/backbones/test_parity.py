@@ -22,7 +22,7 @@ def matches(tmp_path):
 
         Image.fromarray(np.random.default_rng(0).integers(0, 256, (50, 74, 3), np.uint8)).save(tmp_path / "wide.png")
         found = makers.differences(getattr(makers, f"by_{library}"), tmp_path, tmp_path / "wide.png", PROMPTS)
-        assert max(found.values()) < 1e-4, found
+        assert all(difference < 1e-4 for difference in found.values()), found
 
     return check
 

@@ -48,6 +48,8 @@ def transformers(config, **processor):
         (transformers(CLIP, do_center_crop=False), "without a crop"),
         (transformers(CLIP, resample=1), "resample is 1"),
         (transformers({"model_type": "dinov2", "qkv_bias": False}), "qkv_bias"),
+        (transformers({"model_type": "dinov2", "architectures": ["Dinov2ForImageClassification"]}), "a classifier"),
+        (transformers({"architecture": "vit_small_patch14_dinov2"}), "timm's vit_small_patch14_dinov2"),
     ],
 )
 def test_a_setting_is_refused_before_the_weights_are_downloaded(tmp_path, monkeypatch, files, reason):

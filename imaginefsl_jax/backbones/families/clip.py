@@ -20,6 +20,8 @@ def blueprint(configs: Configs) -> Blueprint | None:
         return None
     if "vision_config" in configs.transformers:
         return _from_transformers(configs)
+    if "clip" not in (name := configs.transformers.get("architecture", "clip")):
+        raise Unsupported(f"it is timm's {name}")
     return _blueprint(Framing(224), {}, {}, only_for=_OPENAI)
 
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from imaginefsl_jax.backbones import tensor_names
-from imaginefsl_jax.backbones.blueprint import Blueprint, Configs, TowerPlan, expect
+from imaginefsl_jax.backbones.blueprint import Blueprint, Configs, TowerPlan, Unsupported, expect
 from imaginefsl_jax.backbones.families import transformers_configs
 from imaginefsl_jax.disk.name_table import ONE_ROW, ONE_TOKEN, PATCH_CONVOLUTION, Rule, linear, nest, norm
 from imaginefsl_jax.inputs.framing import Framing
@@ -41,6 +41,8 @@ def blueprint(configs: Configs) -> Blueprint | None:
     if config.get("model_type") not in ("dinov2", "dinov2_with_registers"):
         return None
     expect(config, qkv_bias=True)
+    if any(name.endswith("ForImageClassification") for name in config.get("architectures") or ()):
+        raise Unsupported("it has a classifier on top")
     framing, pixels = transformers_configs.preprocessing(configs.processor, Framing(224, shorter_side=256))
     settings = transformers_configs.block_settings(config, heads=12, activation="gelu", epsilon=1e-6)
     if config.get("use_swiglu_ffn"):
