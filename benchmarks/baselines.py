@@ -8,10 +8,11 @@ import dataclasses
 import time
 from pathlib import Path
 
-from imaginefsl_jax.backbones.backbone import load_clip
+from imaginefsl_jax.backbones.loading import load_clip
 from imaginefsl_jax.config import load_config, override, user_settings
 from imaginefsl_jax.devices import process
-from imaginefsl_jax.workflows.few_shot.fit import Problem
+from imaginefsl_jax.workflows.few_shot.fit import solve
+from imaginefsl_jax.workflows.few_shot.problem import Problem
 from imaginefsl_jax.workflows.workdir import open_run
 
 CLIP = "timm/vit_base_patch32_clip_224.openai"
@@ -19,7 +20,7 @@ BASELINES = ("linear_probe", "tip_adapter", "gda", "proker", "clip_adapter", "co
 METHODS = (*(f"baselines/{name}" for name in BASELINES), "instant", "finetune", "finetune_lora")
 TEST_IMAGES = 200
 # Each method takes the keys that it has. 32 steps are too few to make up for strong augmentation.
-SETTINGS = {"clip": CLIP, "seed": 1, "data.shots": 4, "data.val_shots": 2, "crops": 0}
+SETTINGS = {"clip": CLIP, "cache": False, "seed": 1, "data.shots": 4, "data.val_shots": 2, "crops": 0}
 SETTINGS |= {"steps": 32, "batch_size": 16, "augment": False, "smallest_crop": 0.5}
 
 
@@ -28,10 +29,10 @@ def measure(method: str, root: Path, workdir: Path, options: dict[str, str]) -> 
     override(config, {key: value for key, value in SETTINGS.items() if key in user_settings(config)} | options)
     started = time.process_time()
     problem = Problem(config)
-    test = problem.data.test.shots(TEST_IMAGES // problem.task.classes, seed=0)
+    test = problem.data.test.shots(TEST_IMAGES // len(problem.data.shots.classes), seed=0)
     problem.data = dataclasses.replace(problem.data, test=test)
-    with open_run(config, workdir / config.name / root.name, problem.inputs) as job:
-        return job.results or job.finish(problem.solve(job) | {"cpu_seconds": time.process_time() - started})
+    with open_run(config, workdir / config.name / root.name, problem.inputs()) as job:
+        return job.results or job.finish(solve(problem, job) | {"cpu_seconds": time.process_time() - started})
 
 
 def main() -> None:
@@ -43,6 +44,7 @@ def main() -> None:
     arguments = parser.parse_args()
     options = dict(option.split("=", 1) for option in arguments.options)
     process.set_up()
+    process.keep_compilations()
     load_clip(options.get("clip", CLIP)).text  # noqa: B018  (loaded before any clock starts)
     for method in arguments.methods:
         runs = [measure(method, root, arguments.workdir, options) for root in arguments.sets]

@@ -81,9 +81,10 @@ def jobs(work: Workload) -> str:
     import imaginefsl_jax
 
     pretrained = imaginefsl_jax.run("homdino", _settings(work, "homdino"), work.folder / "pretrained")["workdir"]
+    shared = {"clip": work.clip, "cache": False, "shots": 2}
     tuning = {"pretrained": pretrained, "steps": 3, "batch_size": BATCH}
-    for method, settings in (("instant", {}), ("finetune", tuning)):
-        model = imaginefsl_jax.FewShotClassifier.fit(work.labelled, method, clip=work.clip, shots=2, **settings)
+    for method, settings in (("instant", shared), ("finetune", shared | tuning)):
+        model = imaginefsl_jax.FewShotClassifier.fit(work.labelled, method, **settings)
         np.testing.assert_allclose(model.predict_proba(work.labelled / "class0").sum(1), 1, rtol=1e-3)
     return "homdino, finetune, instant and predict ran"
 

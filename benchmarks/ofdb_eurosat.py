@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from imaginefsl_jax import jobs
+from imaginefsl_jax.devices import process
 
 SHARED = {
     "network.image_size": 32,
@@ -50,6 +51,7 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
+    process.keep_compilations()
     pretraining = jobs.run("ofdb_pretrain", SHARED | PRETRAINING, arguments.folder / "pretraining")
     starts = {"none": "", "ofdb": pretraining["workdir"]}
     arms = {name: arm(arguments.data, start, arguments.folder / name) for name, start in starts.items()}

@@ -9,15 +9,15 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
-from imaginefsl_jax.evaluation.embeddings import embed_token_ids
 
 from benchmarks.capture import built_training
 from benchmarks.workload import GRID_LENGTHS, GRID_RATES, Side, Workload
 from imaginefsl_jax import FewShotClassifier
 from imaginefsl_jax.augment.recipes import dino_views
-from imaginefsl_jax.backbones.backbone import load_clip
+from imaginefsl_jax.backbones.loading import load_clip
 from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.devices.precision import choose_precision, matmul
+from imaginefsl_jax.evaluation.texts import embed_token_ids
 from imaginefsl_jax.inputs import loader
 from imaginefsl_jax.inputs.datasets import open_images
 from imaginefsl_jax.methods.homdino import HomDino
@@ -81,7 +81,7 @@ def input_whole(work: Workload) -> Side:
 
 
 def _few_shot(work: Workload) -> dict[str, Any]:
-    return {"clip": work.clip, "data.root": work.labelled, "batch_size": work.batch("few_shot")}
+    return {"clip": work.clip, "cache": False, "data.root": work.labelled, "batch_size": work.batch("few_shot")}
 
 
 def finetune(work: Workload) -> Side:
@@ -108,7 +108,7 @@ def ofdb(work: Workload) -> Side:
 
 
 def predict(work: Workload) -> Side:
-    model = FewShotClassifier.fit(work.labelled, clip=work.clip, precision=work.precision, shots=1)
+    model = FewShotClassifier.fit(work.labelled, clip=work.clip, precision=work.precision, cache=False, shots=1)
     paths = sorted(work.base_set.rglob("*.jpg"))[: 8 * work.batch("predict")]
     return Side(lambda: model.predict(paths), len(paths))
 

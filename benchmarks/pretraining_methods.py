@@ -20,7 +20,7 @@ from etils import epath
 from flax import nnx
 
 from imaginefsl_jax import weights
-from imaginefsl_jax.backbones.backbone import load_clip
+from imaginefsl_jax.backbones.loading import load_clip
 from imaginefsl_jax.config import load_config
 from imaginefsl_jax.devices import process, sharding
 from imaginefsl_jax.inputs.datasets import open_dataset
@@ -63,6 +63,7 @@ def main() -> None:
     parser.add_argument("--configs", nargs="+", default=RUNS)
     arguments = parser.parse_args()
     process.set_up()
+    process.keep_compilations()
     clip, data = load_clip(CLIP), open_dataset(arguments.set)
     for name in arguments.configs:
         started, (batch_size, steps, rate, poolings) = time.process_time(), RUNS[name]

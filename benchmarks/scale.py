@@ -17,19 +17,20 @@ from benchmarks.waits import command
 
 
 def solver(classes: int = 1000, shots: int = 16) -> None:
-    """On random moments of ViT-B's size."""
-    from imaginefsl_jax.methods.instant_solver import Examples, solve
+    """On random moments of the size that one CLIP ViT-B gives."""
+    from imaginefsl_jax.methods.instant.scaling import lay_out
+    from imaginefsl_jax.methods.instant.solver import Encoded, solve
 
-    rng, parts = np.random.default_rng(0), [(768, 1 / 24)] * 20 + [(512, 1 / 24)] * 4
+    rng, levels = np.random.default_rng(0), lay_out([(768, 4, False)] * 5 + [(512, 1, True)])
     labels = np.repeat(np.arange(classes), shots)
-    moments = rng.standard_normal((len(labels), sum(size for size, _ in parts)), np.float32)
+    moments = rng.standard_normal((len(labels), levels[-1].stop), np.float32)
     moments += 0.3 * rng.standard_normal((classes, moments.shape[1]), np.float32)[labels]
-    cosines = 0.02 * rng.standard_normal((len(labels), classes), np.float32)
+    names = 2 * rng.standard_normal((len(labels), classes), np.float32)
     start, cpu = time.perf_counter(), time.process_time()
-    _, findings = solve(Examples(moments, cosines, labels), None, np.ones(classes, bool), parts)
+    solve(Encoded(moments, names, labels), np.arange(len(labels)), levels)
     seconds = f"{time.perf_counter() - start:.0f} s ({time.process_time() - cpu:.0f} CPU-s)"
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(f"solver, {classes} classes x {shots} shots: {seconds}, {peak:.1f} GB, {findings}")
+    print(f"solver, {classes} classes x {shots} shots: {seconds}, {peak:.1f} GB")
 
 
 def prediction(folder: Path) -> None:

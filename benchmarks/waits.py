@@ -1,4 +1,4 @@
-"""Times what people wait for, with a random ViT-B/16 and a warm compilation cache.
+"""Times what people wait for, with a random ViT-B/16, a warm compilation cache and no feature cache.
 
 python -m benchmarks.waits
 """
@@ -16,7 +16,8 @@ from benchmarks.workload import Workload
 
 
 def command(*arguments: str) -> tuple[float, float]:
-    """The seconds and the peak gigabytes of a fresh process."""
+    """The seconds and the peak gigabytes of a fresh process. A job runs without the feature cache."""
+    arguments += ("--config.cache=False",) * (arguments != ("--help",))
     start = time.perf_counter()
     process = subprocess.Popen(
         [sys.executable, "main.py", *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
@@ -29,23 +30,24 @@ def command(*arguments: str) -> tuple[float, float]:
 
 def main(folder: Path, scratch: Path) -> None:
     import jax
-    from imaginefsl_jax.evaluation.embeddings import embed_images
 
     from imaginefsl_jax import FewShotClassifier
-    from imaginefsl_jax.backbones.backbone import load_clip
+    from imaginefsl_jax.devices import process
+    from imaginefsl_jax.evaluation.encoder import open_encoder
     from imaginefsl_jax.inputs.datasets import open_images
 
+    process.keep_compilations()
     work = Workload(folder, False, "auto", 0)
     set_up(work)
     print(f"--help: {min(command('--help')[0] for _ in range(3)):.2f} s")
 
-    clip, pictures = load_clip(str(work.clip)), open_images(work.labelled)
+    encoder, pictures = open_encoder(str(work.clip), cache=False), open_images(work.labelled)
     rounds = []
     for _ in range(2):
         start = time.perf_counter()
-        embed_images(clip, pictures)
+        encoder.embed_images(pictures)
         middle = time.perf_counter()
-        model = FewShotClassifier.fit(work.labelled, clip=work.clip)
+        model = FewShotClassifier.fit(work.labelled, clip=work.clip, cache=False)
         rounds.append((middle - start, time.perf_counter() - middle))
     for label, (encoding, fitting) in zip(("first", "second"), rounds, strict=True):
         print(f"{len(pictures)} pictures, {label} time: encoding {encoding:.1f} s, instant {fitting:.1f} s")
@@ -65,11 +67,12 @@ def main(folder: Path, scratch: Path) -> None:
 
     one = [
         "--config=predict",
-        f"--workdir={scratch / 'out'}",
         f"--config.model={scratch / 'model'}",
         f"--config.images={paths[0]}",
     ]
-    print("one picture in a fresh process: {:.1f} s, {:.1f} GB".format(*min(command(*one) for _ in range(2))))
+    # A finished workdir would not be worked out again.
+    runs = [command(*one, f"--workdir={scratch / name}") for name in ("first", "second")]
+    print("one picture in a fresh process: {:.1f} s, {:.1f} GB".format(*min(runs)))
 
 
 if __name__ == "__main__":
