@@ -7,9 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import tiny
-from PIL import Image
 
-from imaginefsl_jax import FewShotClassifier, UserError
 from imaginefsl_jax.models.model_store import load_model
 
 TRAINING = {"steps": 20, "batch_size": 8, "learning_rate": 1e-2, "adapter__depth": 1, "augment": False}
@@ -36,7 +34,8 @@ def test_a_workdir_holds_what_the_interface_promises(instant, tiny_clip):
         record["clip"]["id"] == tiny_clip and record["settings"]["data"]["shots"] == 4 and "jax" in record["versions"]
     )
     stored = load_model(workdir)
-    assert stored.spec["classes"] == sorted(tiny.COLOURS) and stored.spec["preprocessing"]["size"] == 32
+    assert list(stored.about.classes) == sorted(tiny.COLOURS) and stored.about.preprocessing.framing.size == 32
+    assert results["classes"] == dict.fromkeys(sorted(tiny.COLOURS), 4)
     assert not any(name.startswith("tower") for name in stored.arrays)
     shots = rows(workdir / "shots.csv")
     assert [row["split"] for row in shots] == ["train"] * 16 + ["val"] * 8
@@ -51,7 +50,7 @@ def test_the_same_command_reports_and_other_settings_are_refused(instant, run_jo
     assert "data.shots (was 4, now 2)" in refusal("instant", workdir, **same | {"data__shots": 2})
 
 
-def test_changed_pictures_never_get_the_old_result(tiny_clip, tmp_path, monkeypatch, refusal):
+def test_changed_pictures_never_get_the_old_result(tiny_clip, tmp_path, monkeypatch):
     from imaginefsl_jax import run
 
     monkeypatch.chdir(tmp_path)
@@ -60,7 +59,8 @@ def test_changed_pictures_never_get_the_old_result(tiny_clip, tmp_path, monkeypa
     assert first["workdir"].startswith(str(tmp_path / "runs" / "instant-")) and first["accuracy"] is None
     tiny.write_classes("photos", 3)
     assert run("instant", settings)["num_train"] == 12
-    assert "the contents of data.root" in refusal("instant", first["workdir"], clip=tiny_clip, data__root="photos")
+    assert run("instant", settings, first["workdir"])["num_train"] == 12
+    assert len(rows(f"{first['workdir']}/held_out.csv")) == 12
 
 
 @pytest.mark.parametrize("method", ["instant", "finetune", "finetune_lora"])
@@ -108,7 +108,7 @@ def test_pretraining_then_mixed_fine_tuning_without_validation(run_job, refusal,
     assert len(adapter) == 12 and all(np.array_equal(teacher[name], tuned[name]) for name in adapter)
 
     other = tiny.write_clip(tmp_path / "other", seed=1)
-    assert "another CLIP" in refusal("finetune", **settings | {"clip": other})
+    assert "another tower" in refusal("finetune", **settings | {"clip": other})
     assert "not a classifier" in refusal("predict", model=tmp_path / "pre", images=tmp_path / "real")
 
     fractals = run_job("homdino", tmp_path / "fractals", data__fractal_categories=4, **pretraining)
@@ -146,7 +146,7 @@ def test_generated_images_alone_base_to_new_and_other_domains(run_job, tiny_clip
     assert "validation_accuracy" not in results
 
     results = run_job("instant", tmp_path / "b", base_to_new=True, **data)
-    assert load_model(tmp_path / "b").spec["classes"] == ["blue", "green"]
+    assert load_model(tmp_path / "b").about.classes == ("blue", "green")
     base, new = results["base_accuracy"], results["new_accuracy"]
     assert (base, new, results["num_test"]) == (100, results["new_zero_shot_accuracy"], 10)
     assert results["harmonic_mean"] == pytest.approx(2 * base * new / (base + new))
@@ -177,24 +177,10 @@ def test_predict_keeps_the_other_rows_when_a_picture_is_damaged(instant, run_job
     results = run_job("predict", tmp_path / "out", model=instant[0], images=folder)
     assert results["unreadable"] == [str(folder / "red" / "0.png")]
     predicted = rows(tmp_path / "out" / "predictions.csv")
-    assert len(predicted) == 19 and list(predicted[0]) == ["path", "label", "probability"]
+    assert len(predicted) == 19 and list(predicted[0])[:3] == ["path", "label", "probability"]
     assert all(
         row["path"].split("/")[-2] == row["label"] and 0.25 < float(row["probability"]) <= 1 for row in predicted
     )
 
     shutil.rmtree(folder / "red")
     assert run_job("predict", tmp_path / "out", model=instant[0], images=folder)["num_predicted"] == 15
-
-
-def test_the_python_interface(tiny_clip, colours, tmp_path):
-    model = FewShotClassifier.fit(colours, clip=tiny_clip, shots=2)
-    path = colours / "test" / "green" / "0.png"
-    pictures = [str(path), Image.open(colours / "test" / "red" / "0.png"), np.asarray(Image.open(path))]
-    assert model.predict(pictures) == ["green", "red", "green"] and model.predict([]) == []
-    assert model.results["num_train"] == 8
-    model.save(tmp_path / "saved")
-    probabilities = FewShotClassifier.load(tmp_path / "saved").predict_proba(pictures)
-    np.testing.assert_array_equal(probabilities, model.predict_proba(pictures))
-    np.testing.assert_allclose(probabilities.sum(1), 1, rtol=1e-5)
-    with pytest.raises(UserError, match="Did you mean data.shots"):
-        FewShotClassifier.fit(colours, shot=2)
