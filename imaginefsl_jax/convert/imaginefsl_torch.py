@@ -40,7 +40,7 @@ _ACTIVATIONS = {
     "tanh_gelu": lambda x: functional.gelu(x, approximate="tanh"),
     "swiglu": lambda x: functional.silu(x.chunk(2, -1)[0]) * x.chunk(2, -1)[1],
 }
-Outputs = tuple[Tensor, list[Tensor]]  # of a tower: its tokens, and those after some of its blocks
+Outputs = tuple[Tensor, list[Tensor]]  # of a tower: its tokens, and the standardised ones after some of its blocks
 
 
 class Classifier(nn.Module):
@@ -170,14 +170,15 @@ class Tower(nn.Module):
         x = x + self.positional_embedding
         if self.registers is not None:
             x = torch.cat([x[:, :1], self.registers.expand(count, -1, -1), x[:, 1:]], 1)
-        x, inner = self.ln_pre(x), []
+        x, inner = self.ln_pre(x), {}
         for number, block in enumerate(self.blocks, 1):
             x = block(x)
             if number in self.levels:
-                inner.append(self._tokens(x[:, :1] if self.pool is None else x.amax(1, keepdim=True), x))
+                scaled = functional.layer_norm(x, [self.width])
+                inner[number] = self._tokens(scaled[:, :1] if self.pool is None else scaled.amax(1, True), scaled)
         x = self.ln_post(x)
         tokens = self._tokens(x[:, :1] if self.pool is None else self.pool(x), x)
-        return tokens if self.proj is None else tokens @ self.proj, inner
+        return tokens if self.proj is None else tokens @ self.proj, [inner[number] for number in self.levels]
 
     def own_pixels(self, pixels: Tensor, other: "Tower") -> Tensor:
         """Pixels that are normalised for this tower, from those for another."""
@@ -249,7 +250,7 @@ class InstantHead(Head):
     def logits(self, outputs: list[Outputs], embedding: Tensor) -> Tensor:
         parts, lengths = [], []
         for tokens, inner in outputs:
-            parts += [*_inner_moments(inner), _unit(tokens[:, 0])]
+            parts += [*_all_moments(inner), _unit(tokens[:, 0])]
             lengths += [0.5] * 4 * len(inner) + [1.0]  # A block's four parts share one unit of length.
         scaled = _standardised(parts, self.centre, self.spread)
         features = torch.cat([part * length for part, length in zip(scaled, lengths, strict=True)], -1)
@@ -277,7 +278,7 @@ class Format1InstantHead(Head):
 
     def logits(self, outputs: list[Outputs], embedding: Tensor) -> Tensor:
         [(tokens, inner)] = outputs
-        features = torch.cat(_standardised(_inner_moments(inner) + moments(tokens), self.centre, self.spread), -1)
+        features = torch.cat(_standardised(_all_moments([*inner, tokens]), self.centre, self.spread), -1)
         cosines = embedding @ self.text.T
         # A class whose name means nothing has no penalty, and cannot be the best.
         best = (cosines - 2 * (self.penalty <= 0)).amax(-1, keepdim=True)
@@ -294,8 +295,8 @@ _HEADS = {
 }
 
 
-def _inner_moments(inner: list[Tensor]) -> list[Tensor]:
-    return [part for tokens in inner for part in moments(functional.layer_norm(tokens, tokens.shape[-1:]))]
+def _all_moments(levels: list[Tensor]) -> list[Tensor]:
+    return [part for tokens in levels for part in moments(tokens)]
 
 
 def _standardised(parts: list[Tensor], centre: Tensor, spread: Tensor) -> list[Tensor]:

@@ -1,6 +1,7 @@
 """Each network against timm's with the same weights, through the name tables in both directions."""
 
 import argparse
+import dataclasses
 import functools
 
 import jax
@@ -21,7 +22,6 @@ from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.layers.linear import with_precision
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.models.architecture import ARCHITECTURES
-from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.models.vit import resize_positions
 
 SMALL = {
@@ -70,7 +70,7 @@ def test_logits_gradients_and_statistics_equal_timms(family, tmp_path):
     assert relative_error(logits, torch_logits(model.eval()).detach()) < 1e-5
     torch_logits(model.train()).square().mean().backward()
     expected = model.state_dict() | {name: parameter.grad for name, parameter in model.named_parameters()}
-    ours = convert.to_state_dict(StoredModel(stored.kind, stored.spec, gradients | buffers))
+    ours = convert.to_state_dict(dataclasses.replace(stored, arrays=gradients | buffers))
     assert ours.keys() == expected.keys()
     for name, tensor in expected.items():
         if tensor.is_floating_point():

@@ -1,7 +1,6 @@
 """Files as the authors' code saves them, around the tensors that it gave for the golden model."""
 
 import csv
-import dataclasses
 import json
 import shutil
 
@@ -15,13 +14,14 @@ from flax import nnx
 from golden import error
 
 from imaginefsl_jax import FewShotClassifier, UserError, weights
-from imaginefsl_jax.backbones.backbone import load_clip
+from imaginefsl_jax.backbones.loading import load_clip
 from imaginefsl_jax.disk.torch_files import read_torch, write_torch
+from imaginefsl_jax.layers.lora import LoraConfig
 from imaginefsl_jax.methods.homdino import HomDinoNetwork
-from imaginefsl_jax.methods.registry import restore
+from imaginefsl_jax.methods.predictor import restore
 from imaginefsl_jax.models.adapter import AdapterConfig
 from imaginefsl_jax.models.heads import HeadConfig
-from imaginefsl_jax.models.model_store import StoredModel, load_model, save_model
+from imaginefsl_jax.models.model_store import About, StoredModel, load_model, save_model
 from imaginefsl_jax.workflows.model_files import open_model
 
 GOLDEN = golden.tensors("homdino_tiny")
@@ -94,7 +94,7 @@ def test_a_fine_tuned_model_gives_the_authors_logits(folder, clip):
 
 def test_the_lora_update_is_applied_once_and_alpha_is_recovered(folder, clip):
     path = folder / "dtd_16shot_visual_adapter.pth"
-    assert open_model(str(path), clip=clip).spec["settings"]["lora"] == {"rank": 4, "alpha": 8, "dropout": 0.1}
+    assert open_model(str(path), clip=clip).settings["lora"] == LoraConfig(4, 8, 0.1)
     tokens = run_on_golden_images(path, clip, lambda model, pixels: model.tower(pixels))
     assert error(tokens, golden.tensors("lora_tiny")["tower_tokens"]) < 1e-4
 
@@ -149,7 +149,7 @@ def test_a_list_keeps_its_order_and_folders_sort_as_in_torchvision(folder, clip)
 @pytest.mark.parametrize("name", ["teacher_checkpoint.pth", "dtd_16shot_visual_adapter.pth", "dtd_1shot_text.pth"])
 def test_any_of_the_files_serves_as_pretrained(name, folder, clip):
     stored = open_model(str(folder / name), "pretrained", clip=clip)
-    assert stored.spec["clip"] == load_clip(clip).identity()
+    assert stored.about.clip.fingerprint == load_clip(clip).identity.fingerprint
     kernel = stored.arrays["adapter.stack.blocks.1.mixer.qkv.kernel"]
     np.testing.assert_array_equal(kernel.T, ADAPTER["adapter.blocks.1.attn.qkv.weight"])
 
@@ -157,8 +157,8 @@ def test_any_of_the_files_serves_as_pretrained(name, folder, clip):
 def test_fine_tuning_starts_from_a_teacher_file(run_job, tiny_clip, colours, tmp_path):
     adapter = AdapterConfig.for_width(16, 1)
     teacher = weights.arrays(HomDinoNetwork(32, adapter, HeadConfig(16, 8, 32), 0.0, nnx.Rngs(5)))
-    spec = {"clip": load_clip(tiny_clip).identity(), "adapter": dataclasses.asdict(adapter)}
-    save_model(tmp_path / "pre", StoredModel("pretrained_adapter", spec, teacher))
+    about = About(load_clip(tiny_clip).identity)
+    save_model(tmp_path / "pre", StoredModel("pretrained_adapter", about, {"adapter": adapter}, teacher))
     run_job("export", tmp_path / "out", model=tmp_path / "pre", format="official")
     settings = {"clip": tiny_clip, "data__root": colours, "steps": 1, "batch_size": 8, "augment": False}
     run_job(
@@ -173,6 +173,11 @@ def test_a_file_with_a_tower_is_checked_against_clip(name, folder, tiny_clip, tm
     for other in (tiny_clip, write_golden_clip(tmp_path / "near", tiny_clip, scale=1.02)):
         with pytest.raises(UserError, match="another CLIP"):
             open_model(str(folder / name), clip=other)
+
+
+def test_an_adapter_is_refused_on_a_tower_of_its_width_that_is_not_clip(folder, tmp_path):
+    with pytest.raises(UserError, match="another CLIP"):
+        open_model(str(folder / "dtd_1shot_adapter.pth"), clip=tiny.write_siglip(tmp_path / "siglip"))
 
 
 @pytest.mark.parametrize(
