@@ -15,11 +15,12 @@ from imaginefsl_jax.methods.predictor import OnError, Predictor
 
 # `choose` holds a square matrix with a row for each picture.
 MOST_COMPARED = 10_000
-# A picture's company is its cosine with the nearest fifth of the others. Its weight falls by a factor of e for each
-# step by which that is under the median, and has a floor so that a rare class is still reached.
-_COMPANY, _COMPANY_STEP, _LEAST_WEIGHT = 0.8, 0.05, 0.1
+# A picture's weight falls by a factor of e for each step by which its cosine with the nearest fifth of the others is
+# under the median. One with two near neighbours may be of a rare class, and keeps a little weight.
+_BULK, _STEP, _RARE = 0.2, 0.05, 0.1
+_WHEN_SURE = 0.1  # the weight of a picture of which a model has no doubt
 # A model keeps no pixels, so a copy of a shot is told by its distance: next to none, or this share of the usual one.
-_SAME, _COPY_SHARE = 1e-6, 0.25
+_SAME, _COPY_SHARE = 1e-5, 0.25
 _logger = logging.getLogger(__name__)
 
 
@@ -57,7 +58,7 @@ def choose(looks: Looks, count: int, shots: np.ndarray | None = None, doubts: np
     weights = _typicality(embeddings) if shots is None else np.ones(len(rows), np.float32)
     centre = weights @ embeddings / weights.sum()
     if doubts is not None:
-        weights *= _LEAST_WEIGHT + doubts[rows]
+        weights *= _WHEN_SURE + doubts[rows]
     places = _directions(embeddings - centre)
     covered = np.zeros_like(weights) if shots is None else (places @ _directions(shots - centre).T).max(1, initial=0)
     return rows[_cover(places @ places.T, weights, covered, count)]
@@ -98,9 +99,11 @@ def _copies_of_shots(embeddings: np.ndarray, shots: np.ndarray) -> np.ndarray:
 
 def _typicality(embeddings: np.ndarray) -> np.ndarray:
     """1 for most pictures, and less for those that lie far from the bulk."""
-    company = np.quantile(embeddings @ embeddings.T, _COMPANY, axis=1, overwrite_input=True)
-    weights = np.exp((company - np.median(company)) / _COMPANY_STEP)
-    return weights.clip(_LEAST_WEIGHT, 1).astype(np.float32)
+    cosines, last = embeddings @ embeddings.T, len(embeddings) - 1
+    cosines.sort(axis=1)
+    company = cosines[:, [last - round(_BULK * last), max(0, last - 2)]]
+    of_bulk, of_neighbours = np.exp(np.minimum(company - np.median(company, axis=0), 0) / _STEP).T
+    return np.maximum(of_bulk, _RARE * of_neighbours)
 
 
 def _directions(vectors: np.ndarray) -> np.ndarray:

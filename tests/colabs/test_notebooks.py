@@ -53,10 +53,11 @@ def execute(name, small, folder, kernel):
     return text, sum("image/png" in output.get("data", ()) for output in outputs)
 
 
-def test_fine_tuning_with_nothing_uploaded(tiny_clip, tmp_path, kernel):
+def test_the_working_loop_with_nothing_uploaded(tiny_clip, tmp_path, kernel):
     text, pictures = execute("finetune", FEW_SHOT.format(clip=tiny_clip), tmp_path, kernel)
-    instant, _ = map(float, re.findall(r"'accuracy': ([\d.]+)", text))
-    assert instant > 50 and pictures == 4 and (tmp_path / "my_classifier.zip").exists()
+    _, corrected = map(float, re.findall(r"Estimated accuracy: ([\d.]+)", text))
+    assert int(re.search(r"Right: (\d+) of 200", text)[1]) > 80
+    assert corrected > 50 and pictures == 4 and (tmp_path / "my_classifier.zip").exists()
 
 
 def test_lora_and_export_with_an_uploaded_archive(tiny_clip, colours, tmp_path, kernel):
