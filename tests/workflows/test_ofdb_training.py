@@ -15,6 +15,9 @@ from imaginefsl_jax.evaluation.el2n import el2n
 from imaginefsl_jax.fractals.drawing import pictures
 from imaginefsl_jax.fractals.manifest import read_categories
 from imaginefsl_jax.inputs.framing import Framing
+from imaginefsl_jax.inputs.loose import find_images
+from imaginefsl_jax.inputs.value_range import find_value_range
+from imaginefsl_jax.methods.predictor import restore
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.models.model_store import load_model
 from imaginefsl_jax.training.metrics import read_metrics
@@ -76,6 +79,20 @@ def test_fine_tuning_at_another_size_learns_new_classes(gigabytes, pretrained, p
     assert (results["accuracy"], results["val_accuracy"], results["num_test"], results["steps"]) == (100, 100, 15, 40)
     assert load_model(tmp_path).arrays["positions"].shape == (10, 16)
     assert jobs.run("ofdb_finetune", settings, tmp_path) == results
+
+
+def test_deep_pictures_in_a_table_keep_one_range_from_training_to_the_saved_model(tmp_path):
+    rows = ["path,shade,batch"]
+    for number, level in enumerate([500, 600, 3000, 4000]):
+        Image.fromarray(np.full((20, 20), level, np.uint16)).save(tmp_path / f"{number}.png")
+        rows.append(f"{number}.png,{'dark' if level < 1000 else 'light'},{'ab'[number % 2]}")
+    (tmp_path / "list.csv").write_text("\n".join(rows))
+    settings = TINY | QUICK | PLAIN | {"data.root": tmp_path / "list.csv", "data.label_column": "shade"}
+    jobs.run("ofdb_finetune", settings | {"epochs": 40, "learning_rate": 2.0}, tmp_path / "run")
+    stored, images = load_model(tmp_path / "run"), find_images(tmp_path / "*.png")
+    assert stored.about.classes == ("dark", "light")
+    assert stored.about.preprocessing.value_range.white == find_value_range(images).white < 5000
+    assert restore(stored).column(images, "probabilities").argmax(1).tolist() == [0, 0, 1, 1]
 
 
 def test_a_control_starts_from_a_timm_file_with_a_new_head(pretrained, photos, tmp_path):
