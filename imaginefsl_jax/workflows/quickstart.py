@@ -18,7 +18,8 @@ from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.disk.files import write_atomic
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.workflows import pretrain_adapter
-from imaginefsl_jax.workflows.few_shot.fit import Problem
+from imaginefsl_jax.workflows.few_shot.fit import solve
+from imaginefsl_jax.workflows.few_shot.problem import Problem
 from imaginefsl_jax.workflows.workdir import open_run
 
 _NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
@@ -44,7 +45,7 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
             fine_tuning = copy.deepcopy(config)
             fine_tuning.data.root = str(job.path / "digits" / "few_shot")
             fine_tuning.pretrained = str(job.path / "pretrain")
-            results = job.finish(Problem(fine_tuning).solve(job))
+            results = job.finish(solve(Problem(fine_tuning), job))
     _logger.info("Zero-shot CLIP: %.1f%%    Few-shot: %.1f%%", results["zero_shot_accuracy"], results["accuracy"])
     return results
 

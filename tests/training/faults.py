@@ -13,7 +13,7 @@ from training import processes, toy
 
 from imaginefsl_jax import hosts
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.models.model_store import StoredModel
+from imaginefsl_jax.models.model_store import About, StoredModel
 from imaginefsl_jax.training import loop
 from imaginefsl_jax.training.checkpoints import Checkpoints, checkpoint_model
 
@@ -65,7 +65,7 @@ def fail_to_read_and_write_many_arrays(workdir):
 
     def save(step):
         with contextlib.closing(Checkpoints(epath.Path(workdir))) as store:
-            store.save(step, arrays, StoredModel("toy", {}, {}))
+            store.save(step, arrays, StoredModel("toy", About(), {}, {}))
 
     save(1)
     for file in workdir.glob("checkpoints/1/arrays/ocdbt.process_0/d/*"):

@@ -9,7 +9,7 @@ from etils import epath
 from training import faults, processes, toy
 
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.models.model_store import StoredModel
+from imaginefsl_jax.models.model_store import About, StoredModel
 from imaginefsl_jax.training import checkpoints
 from imaginefsl_jax.training.checkpoints import Checkpoints, checkpoint_model
 
@@ -24,7 +24,7 @@ def opened(workdir):
 
 
 def save(store, step):
-    store.save(step, tree(step), StoredModel("toy", {"step": step}, {"kernel": tree(step)["kernel"]}))
+    store.save(step, tree(step), StoredModel("toy", About(), {"step": step}, {"kernel": tree(step)["kernel"]}))
 
 
 @pytest.fixture(scope="module")
@@ -67,11 +67,11 @@ def damage_weights(folder):
 def test_a_damaged_checkpoint_is_named_passed_over_and_replaced(two_saved, tmp_path, caplog):
     workdir = shutil.copytree(two_saved, tmp_path / "run")
     damage_weights(workdir / "checkpoints" / "2")
-    assert checkpoint_model(workdir).spec == {"step": 1} and "checkpoints/2 cannot be read" in caplog.text
+    assert checkpoint_model(workdir).settings == {"step": 1} and "checkpoints/2 cannot be read" in caplog.text
     with opened(workdir) as store:
         assert store.restore(tree(0))[0] == 1
         save(store, 2)
-    assert checkpoint_model(workdir).spec == {"step": 2}
+    assert checkpoint_model(workdir).settings == {"step": 2}
 
 
 def test_checkpoints_that_cannot_be_used_are_refused_and_kept(two_saved, tmp_path, monkeypatch):

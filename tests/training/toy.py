@@ -11,7 +11,7 @@ from flax import nnx
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.config import loop_settings, settings
-from imaginefsl_jax.models.model_store import StoredModel
+from imaginefsl_jax.models.model_store import About, StoredModel
 from imaginefsl_jax.training import loop
 from imaginefsl_jax.training.method import Method
 
@@ -40,7 +40,7 @@ class Regression(Method):
         return {}
 
     def result(self):
-        return StoredModel("toy", {}, weights.arrays(self, weights.LEARNED))
+        return StoredModel("toy", About(), {}, weights.arrays(self, weights.LEARNED))
 
 
 def train_trials(workdir, methods, *, bad_loss=(), bad_gradient=(), reviews=None):
