@@ -87,13 +87,14 @@ def _placed(config: ConfigDict, words: Sequence[str], given: Mapping[str, str]) 
 def _run(config: ConfigDict, workdir: str | None) -> None:
     from imaginefsl_jax import hosts, jobs
     from imaginefsl_jax.devices import process
+    from imaginefsl_jax.workflows.reports.summary import summary
 
     if config.job not in _SINGLE_HOST_JOBS:
         hosts.connect()
     process.keep_compilations()
     results = jobs.run(config, workdir=workdir)
     if hosts.is_leader():
-        print(_summary(results))
+        print(summary(results))
 
 
 @contextlib.contextmanager
@@ -121,9 +122,3 @@ def _sigterm_as_ctrl_c() -> Iterator[None]:
         if sys.unraisablehook is try_again:
             sys.unraisablehook = hook
         signal.signal(signal.SIGTERM, signal.SIG_DFL if handler is None else handler)
-
-
-def _summary(results: Mapping[str, Any]) -> str:
-    """One line for each plain value; tables and lists stay in results.json."""
-    plain = {key: value for key, value in results.items() if isinstance(value, str | int | float)}
-    return "\n".join(f"{key}: {round(value, 4) if isinstance(value, float) else value}" for key, value in plain.items())

@@ -27,9 +27,7 @@ def confusions(scores: Scores) -> list[tuple[tuple[int, int], int]]:
 def advise(
     results: Mapping[str, Any], judged: Scores | None, shots: ImageSet | None, *, tested: bool, suspects: bool
 ) -> list[str]:
-    advice = []
-    if results.get("test_also_in_train"):
-        advice.append("Remove the test pictures that were also used to train, and run again.")
+    advice = ["First see to the warning at the top of this page."] if results.get("warning") else []
     if suspects:
         advice.append("Look at the suspect labels. Correct those that are wrong, and fit again.")
     if judged:

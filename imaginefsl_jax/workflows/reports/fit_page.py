@@ -13,9 +13,10 @@ from imaginefsl_jax.image_set import ImageSet
 from imaginefsl_jax.inputs.framing import Preprocessing
 from imaginefsl_jax.methods.predictor import Predictor
 from imaginefsl_jax.workflows.reports.advice import advise, confusions
+from imaginefsl_jax.workflows.reports.evidence import evidence_cards
 from imaginefsl_jax.workflows.reports.page import Card, cards, in_turns, verdict, write_page
 
-_MATRIX_CLASSES = 30
+_MATRIX_CLASSES = 25
 _MISTAKES, _EXAMPLES = 18, 12  # pictures
 _CURVES = ("loss", "train_accuracy", "gradient_norm")
 
@@ -38,7 +39,8 @@ def write_report(
     assert preprocessing is not None
     held_out = held_out if held_out and held_out.measured.any() else None
     judged = scores or (held_out.scores() if held_out else None)
-    examples = shots or (scores.images if scores else None)
+    unseen = scores.images if scores else None
+    examples, explained = shots or unseen, unseen or shots
     suspects = _suspects(held_out, preprocessing) if held_out else []
     write_page(
         workdir / "report.html",
@@ -55,6 +57,7 @@ def write_report(
         matrix=_matrix(judged) if judged and not judged.correct.all() else [],
         mistakes=_mistakes(scores, preprocessing) if scores else [],
         examples=cards(examples, np.sort(in_turns(examples.labels)[:_EXAMPLES]), preprocessing) if examples else [],
+        evidence=evidence_cards(predictor, explained) if explained else [],
         curves=[curve for name in _CURVES if (curve := _curve(name, metrics))],
         prompts=prompts,
         advice=advise(results, judged, shots, tested=scores is not None and split == "test", suspects=bool(suspects)),
