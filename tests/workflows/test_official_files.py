@@ -58,7 +58,7 @@ def write_golden_clip(folder, tiny_clip, scale=1.0):
     }
     safetensors.numpy.save_file(tensors, folder / "open_clip_model.safetensors")
     config = json.loads((folder / "open_clip_config.json").read_text())
-    config["model_cfg"]["vision_cfg"] = {"width": 128, "head_width": 64}
+    config["model_cfg"]["vision_cfg"] = {"image_size": 48, "width": 128, "head_width": 64}
     (folder / "open_clip_config.json").write_text(json.dumps(config))
     return str(folder)
 
@@ -208,6 +208,6 @@ def test_incomplete_renamed_and_unsafe_files_are_named(folder, clip, refusal):
     assert "Put dtd_1shot_text.pth beside it" in message("dtd_1shot_adapter.pth")
     assert "named with one stem" in message("dtd_1shot_text (1).pth")
     write_torch(folder / "dtd_1shot_text.pth", {"text_classifier.weight": VL[:3], "text_classifier.bias": VL_BIAS[:3]})
-    assert "has shape" in message("dtd_1shot_adapter.pth")
+    assert "do not fit" in message("dtd_1shot_adapter.pth")
     torch.save({"teacher": UserError("not a tensor")}, folder / "teacher_checkpoint.pth")
     assert "not safe to open" in message("teacher_checkpoint.pth")
