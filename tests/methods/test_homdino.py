@@ -11,6 +11,7 @@ from flax import nnx
 from golden import error
 
 from imaginefsl_jax import weights
+from imaginefsl_jax.backbones.identity import Identity
 from imaginefsl_jax.backbones.loading import load_clip
 from imaginefsl_jax.config import load_config
 from imaginefsl_jax.convert import official
@@ -36,7 +37,7 @@ def reference(prefix):
 def golden_method(drop_path=0.0, recipe=RECIPE):
     adapter, heads = AdapterConfig(32, 2, 3, 8, 64), HeadConfig(48, 16, 40)
     student = nnx.eval_shape(lambda: HomDinoNetwork(128, adapter, heads, drop_path, nnx.Rngs(0)))
-    return HomDino(golden.tower(), weights.fill(student, reference("init.")), recipe, {})
+    return HomDino(golden.tower(), weights.fill(student, reference("init.")), recipe, Identity("golden", None, ""))
 
 
 def golden_batch(method, step):

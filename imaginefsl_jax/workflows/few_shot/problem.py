@@ -18,7 +18,7 @@ from imaginefsl_jax.evaluation.scores import Scores
 from imaginefsl_jax.image_set import FORMAT_1_RANGE, ImageSet
 from imaginefsl_jax.inputs.framing import Preprocessing
 from imaginefsl_jax.inputs.near_copies import copies_among
-from imaginefsl_jax.inputs.pictures import PictureError
+from imaginefsl_jax.inputs.picture_errors import PictureError
 from imaginefsl_jax.inputs.value_range import find_value_range
 from imaginefsl_jax.methods import fitting
 from imaginefsl_jax.methods.classifier import ClosedForm
