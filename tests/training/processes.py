@@ -16,7 +16,7 @@ import jaxlib._jax
 
 from imaginefsl_jax import cli
 
-_WORKFLOWS = ("pretrain", "few_shot.fit", "few_shot.training", "predict", "ofdb.pretrain")
+_WORKFLOWS = ("pretrain_adapter", "few_shot.fit", "evaluate", "predict", "ofdb.pretrain")
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["grain", "tensorboardX", *(f"imaginefsl_jax.workflows.{n}" for n in _WORKFLOWS)])
 _PATIENCE = 400

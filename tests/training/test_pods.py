@@ -93,7 +93,7 @@ def test_two_hosts_pretrain_as_one_does(on_two_hosts, pretrained):
 def test_only_the_leader_writes_and_reports(on_two_hosts):
     disk, _, (leader, other) = on_two_hosts
     assert not [path for path in disk.with_name("1").rglob("*") if path.is_file()]
-    assert "Workdir:" in leader and "accuracy:" in leader and "Workdir:" not in other and "accuracy:" not in other
+    assert "Workdir:" in leader and "Accuracy" in leader and "Workdir:" not in other and "Accuracy" not in other
 
 
 def test_sigterm_on_one_host_stops_both_and_one_process_resumes(on_two_hosts, pretraining, pretrained):

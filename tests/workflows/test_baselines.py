@@ -95,7 +95,7 @@ def test_methods_that_need_labels_or_texts_say_so(refusal, tiny_clip, colours, t
     loose = {"clip": tiny_clip, "data__root": colours / "train" / "red"}
     assert "class folders" in refusal("baselines/supervised", **loose)
     assert "needs captions or class names" in refusal("ablations/homdino_text", **loose)
-    assert "mask_ratio must hide" in refusal("baselines/mae", mask_ratio=1, **loose)
+    assert "mask_ratio must hide" in refusal("baselines/mae", mask_ratio=0.99, **loose)
 
 
 @pytest.mark.parametrize("name", ["linear_probe", "tip_adapter", "gda", "proker", "coop", "clip_adapter", "disef"])
