@@ -1,4 +1,4 @@
-"""How time and memory grow: `instant`'s solver at 1,000 classes x 16 shots, and `predict` on ten times the pictures.
+"""How time and memory grow: `instant`'s solver at 1,000 classes, and `predict` on ten times the pictures.
 
 python -m benchmarks.scale
 """
@@ -16,21 +16,27 @@ from benchmarks.random_clip import VOCABULARY, write_random_clip
 from benchmarks.waits import command
 
 
-def solver(classes: int = 1000, shots: int = 16) -> None:
-    """On random moments of the size that one CLIP ViT-B gives."""
+def solver(classes: int = 1000, shots: int = 16, unlabelled: int = 20) -> None:
+    """On random features of the size that the default towers give. Both counts are for each class."""
     from imaginefsl_jax.methods.instant.scaling import lay_out
     from imaginefsl_jax.methods.instant.solver import Encoded, solve
 
-    rng, levels = np.random.default_rng(0), lay_out([(768, 4, False)] * 5 + [(512, 1, True)])
-    labels = np.repeat(np.arange(classes), shots)
-    moments = rng.standard_normal((len(labels), levels[-1].stop), np.float32)
-    moments += 0.3 * rng.standard_normal((classes, moments.shape[1]), np.float32)[labels]
-    names = 2 * rng.standard_normal((len(labels), classes), np.float32)
+    rng = np.random.default_rng(0)
+    levels = lay_out([size for width in (768, 384) for size in [(width, 4, False)] * 5 + [(width, 1, True)]])
+    means = 0.5 * rng.standard_normal((classes, levels[-1].stop), np.float32)
+
+    def drawn(count: int) -> Encoded:
+        features = rng.standard_normal((count, *means.shape), np.float32)
+        features += means
+        names = 2 * rng.standard_normal((count * classes, classes), np.float32)
+        return Encoded(features.reshape(count * classes, -1), names, np.tile(np.arange(classes), count))
+
+    labelled, dump = drawn(shots), drawn(unlabelled)
     start, cpu = time.perf_counter(), time.process_time()
-    solve(Encoded(moments, names, labels), np.arange(len(labels)), levels)
+    used = solve(labelled, np.arange(shots * classes), levels, dump=dump).measurements["unlabelled_weight"]
     seconds = f"{time.perf_counter() - start:.0f} s ({time.process_time() - cpu:.0f} CPU-s)"
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(f"solver, {classes} classes x {shots} shots: {seconds}, {peak:.1f} GB")
+    print(f"solver, {classes} classes x ({shots} + {unlabelled} at a weight of {used:g}): {seconds}, {peak:.1f} GB")
 
 
 def prediction(folder: Path) -> None:

@@ -8,7 +8,7 @@ Each picture gets a row with its two likeliest classes, and whether it seems to 
 
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.config import cache_setting, precision_setting, settings, templates_setting
+from imaginefsl_jax.config import UNKNOWN_SHARE, cache_setting, precision_setting, settings, templates_setting
 from imaginefsl_jax.setting import DROP_RATE, Setting
 
 
@@ -20,7 +20,7 @@ def get_config() -> ConfigDict:
         classes=Setting((), "Class names to use in place of a model: a list, or a text file with one on each line."),
         templates=templates_setting(),
         sort=Setting(False, "Also copies each picture into sorted/LABEL/ in the workdir, or into sorted/_unknown/."),
-        unknown_share=Setting(0.05, "About this share of the classes' own pictures is taken for unknown.", DROP_RATE),
+        unknown_share=Setting(UNKNOWN_SHARE, "The share of the classes' own pictures taken for unknown.", DROP_RATE),
         clip=Setting("", "The picture-and-text model that reads classes, or where a model's is, if it has moved."),
         towers=Setting((), "Where the model's picture-only towers are, if they have moved."),
         precision=precision_setting(),

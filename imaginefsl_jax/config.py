@@ -28,6 +28,7 @@ from imaginefsl_jax.setting import (
 DEFAULT_CLIP = "timm/vit_base_patch16_clip_224.openai"
 # What `instant` and zero-shot prediction use unless they are told otherwise. The paper's methods keep the paper's CLIP.
 BEST_CLIP, BEST_TOWERS = "timm/ViT-B-16-SigLIP2", ("facebook/dinov2-small",)
+UNKNOWN_SHARE = 0.05  # of the classes' own pictures that are taken for none of the classes
 CROP_SHARE = Range(least=0.001, most=1)
 # The jobs whose `method` picks the code that reads their other settings.
 _JOBS_WITH_METHODS = ("few_shot", "homdino")

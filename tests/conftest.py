@@ -24,6 +24,8 @@ logging.getLogger("imaginefsl_jax").setLevel(logging.INFO)
 @pytest.fixture(scope="session", autouse=True)
 def own_cache_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(cache / "huggingface")))  # Downloads stay where they are.
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
 

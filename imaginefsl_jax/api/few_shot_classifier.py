@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 import numpy as np
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.config import BEST_CLIP, checked, flatten, load_config, user_settings
+from imaginefsl_jax.config import BEST_CLIP, UNKNOWN_SHARE, checked, flatten, load_config, user_settings
 from imaginefsl_jax.devices import process
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.evaluation.encoder import open_encoder
@@ -19,7 +19,7 @@ from imaginefsl_jax.inputs.loose import images_from_items, labelled_items
 from imaginefsl_jax.inputs.names import readable_names
 from imaginefsl_jax.inputs.prompts import read_templates
 from imaginefsl_jax.methods import fitting, suggestions
-from imaginefsl_jax.methods.predictor import UNKNOWN_SHARE, Predictor, restore
+from imaginefsl_jax.methods.predictor import Predictor, restore
 from imaginefsl_jax.models.model_store import StoredModel, save_model
 from imaginefsl_jax.workflows.few_shot.fit import run_problem
 from imaginefsl_jax.workflows.few_shot.problem import Problem
@@ -138,9 +138,10 @@ class FewShotClassifier:
     ) -> "FewShotClassifier":
         """Opens a saved model, a workdir or one of the authors' files. Give `clip` or `towers` if they have moved."""
         process.set_up()
-        clip, moved = os.fspath(clip), [towers] if isinstance(towers, Location) else towers
+        clip = os.fspath(clip)
+        moved = [os.fspath(towers)] if isinstance(towers, Location) else [os.fspath(tower) for tower in towers]
         stored = open_model(os.path.expanduser(path), clip=clip, precision=precision)
-        return cls(restore(stored, clip, precision, towers=list(map(os.fspath, moved)), cache=cache), stored)
+        return cls(restore(stored, clip, precision, towers=moved, cache=cache), stored)
 
     def save(self, path: Location) -> None:
         """Writes the model into a folder, replacing a model that is there. The towers' own weights are not copied."""

@@ -33,7 +33,7 @@ class HeldOut:
         return Scores(self.images.select(self.measured), probabilities.argmax(1), probabilities.max(1), zero_shot)
 
     def most_suspect_first(self) -> np.ndarray:
-        """Every picture's row, by how far the likeliest other class is ahead of its label. Those not held out are last."""
+        """Every row, by how far the likeliest other class is ahead of the label. Those not held out are last."""
         rows, others = np.arange(len(self.images)), self.logits.copy()
         others[rows, self.images.labels] = -np.inf
         return np.argsort(self.logits[rows, self.images.labels] - others.max(1), kind="stable")

@@ -11,6 +11,7 @@ from flax import nnx
 
 from imaginefsl_jax import weights
 from imaginefsl_jax.backbones.loading import load_recorded
+from imaginefsl_jax.config import UNKNOWN_SHARE
 from imaginefsl_jax.devices.precision import choose_precision
 from imaginefsl_jax.errors import UserError, check_choice
 from imaginefsl_jax.evaluation.encoder import Encoder
@@ -24,7 +25,6 @@ from imaginefsl_jax.methods.registry import SAVED_KINDS
 from imaginefsl_jax.models import networks
 from imaginefsl_jax.models.model_store import ADAPTER_KIND, About, StoredModel, damaged
 
-UNKNOWN_SHARE = 0.05
 FAMILIARITY = "familiarity."  # the start of its arrays' names in a stored model
 OnError = Callable[[int, str], None] | None
 

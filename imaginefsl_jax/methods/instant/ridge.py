@@ -68,7 +68,7 @@ def regress(features: np.ndarray, shots: Shots, targets: np.ndarray, folds: list
         """Woodbury's identity, from a regression without the shared noise to one with it."""
         if not noise:
             return values
-        added = np.float32(noise * (1 / counts.min() - 1 / counts))[:, None]
+        added = (noise * (1 / counts.min() - 1 / counts)).astype(np.float32)[:, None]
         system = np.eye(classes, dtype=np.float32) + added * sums[:, :classes]
         return values - np.linalg.solve(system.T, values[:, :classes].T).T @ (added * sums)
 

@@ -106,7 +106,8 @@ def _reached(embeddings: np.ndarray, shots: int, classes: int) -> np.ndarray:
         likeness = embeddings[first : first + _BLOCK] @ embeddings.T
         np.fill_diagonal(likeness[:, first:], -np.inf)
         neighbours[first : first + _BLOCK] = np.argpartition(-likeness, count - 1, axis=1)[:, :count]
-    walkers, visits = (np.arange(total) < shots) / shots, np.zeros(total)
+    walkers: np.ndarray = (np.arange(total) < shots) / shots
+    visits = np.zeros(total)
     for _ in range(_WALK_STEPS):
         walkers = np.bincount(neighbours.ravel(), np.repeat(walkers / count, count), total)
         visits += walkers * total / _WALK_STEPS

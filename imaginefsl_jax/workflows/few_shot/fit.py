@@ -1,7 +1,5 @@
 """The few-shot jobs: a `Problem`, with a workdir for its model, checkpoints, lists and report."""
 
-import io
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -12,7 +10,7 @@ from scipy.special import softmax
 from imaginefsl_jax import hosts
 from imaginefsl_jax.disk.files import write_atomic
 from imaginefsl_jax.evaluation.held_out import HeldOut
-from imaginefsl_jax.inputs.text_files import csv_writer
+from imaginefsl_jax.inputs.text_files import csv_text
 from imaginefsl_jax.methods.instant.head import Instant
 from imaginefsl_jax.methods.task import Place, Task
 from imaginefsl_jax.training.metrics import read_metrics
@@ -66,7 +64,7 @@ def _write_shots(path: epath.Path, task: Task) -> None:
         if images
         for image_id, label in zip(images.ids, images.labels.tolist(), strict=True)
     )
-    _write_table(path, ("path", "label", "split"), rows)
+    write_atomic(path, csv_text([("path", "label", "split"), *rows]))
 
 
 def _write_held_out(path: epath.Path, held_out: HeldOut) -> None:
@@ -78,12 +76,5 @@ def _write_held_out(path: epath.Path, held_out: HeldOut) -> None:
         verdict = (images.classes[best], f"{probabilities[index, best]:.6f}") if measured[index] else ("", "")
         return images.ids[index], images.classes[images.labels[index]], *verdict
 
-    _write_table(path, ("path", "label", "predicted", "probability"), map(row, held_out.most_suspect_first()))
-
-
-def _write_table(path: epath.Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    stream = io.StringIO(newline="")
-    writer = csv_writer(stream)
-    for row in (header, *rows):
-        writer.writerow(row)
-    write_atomic(path, stream.getvalue())
+    header = ("path", "label", "predicted", "probability")
+    write_atomic(path, csv_text([header, *map(row, held_out.most_suspect_first())]))

@@ -50,9 +50,13 @@ class Problem:
         self, config: ConfigDict, labelled: ImageSet | None = None, unlabelled: ImageSet | None = None
     ) -> None:
         self.config, self.method = config, classifier_type(config.method)
-        self._whole = data = load_data(config, labelled, unlabelled)
+        data: FewShotData = load_data(config, labelled, unlabelled)
+        self._whole = data
         self.method.check(data.shots)
-        self.data, self._new_classes = data.halves() if config.base_to_new else (data, None)
+        self.data = data
+        self._new_classes: FewShotData | None = None
+        if config.base_to_new:
+            self.data, self._new_classes = data.halves()
         self.searches = not issubclass(self.method, ClosedForm) and config.search.enabled
         if self.searches and data.validation is None:
             raise UserError("A search needs validation pictures. Add a val/ folder, or leave search.enabled off.")
@@ -75,13 +79,11 @@ class Problem:
     def task(self, began_in_format_1: bool = False) -> Task:
         """A run that began in format 1 goes on as it began, unless its method has been replaced since."""
         is_old, is_papers = began_in_format_1 and self.method is not Instant, self.method is not Instant
-        keeps = self.config.framing
+        keeps, learned = self.config.framing, self.data.shots or self.data.synthetic or self.data.shots
         if keeps == "auto":
             crops = is_old or (is_papers and self.data.benchmark)
             keeps = self.encoder.backbones[0].framing.keeps if crops else "whole"
-        value_range = (
-            FORMAT_1_RANGE if is_old else find_value_range(self.data.shots or self.data.synthetic or self.data.shots)
-        )
+        value_range = FORMAT_1_RANGE if is_old else find_value_range(learned)
         data = self.data.scaled_by(value_range)
         sets = (data.synthetic, data.validation, data.unlabelled)
         encoder = self.encoder.framed(keeps, value_range)
