@@ -9,7 +9,7 @@ from imaginefsl_jax import weights
 from imaginefsl_jax.devices.precision import Precision
 from imaginefsl_jax.layers.block import transformer
 from imaginefsl_jax.layers.linear import with_precision
-from imaginefsl_jax.layers.lora import with_lora
+from imaginefsl_jax.layers.lora import LoraConfig, with_lora
 
 
 def value_and_gradients(module, function, x):
@@ -27,7 +27,7 @@ def value_and_gradients(module, function, x):
 def test_the_first_token_alone_equals_that_of_the_whole_pass(causal):
     rngs, keys = nnx.Rngs(0), jax.random.split(jax.random.key(0), 6)
     stack = transformer(16, 2, 2, 32, causal=causal, drop_path=0.3, rngs=rngs)
-    stack = with_lora(stack, rank=2, alpha=2, dropout=0.5, rngs=rngs)
+    stack = with_lora(stack, LoraConfig(rank=2, alpha=2, dropout=0.5), rngs)
     stack = weights.replace(stack, {k: v + 0.1 for k, v in weights.arrays(stack).items() if k.endswith("lora.up")})
     x = np.random.default_rng(0).standard_normal((6, 5, 16), np.float32)
     alone = value_and_gradients(stack, lambda stack, x: stack.first_token(x, keys), x)

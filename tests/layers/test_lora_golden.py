@@ -8,7 +8,7 @@ from golden import error
 from imaginefsl_jax import weights
 from imaginefsl_jax.convert import official
 from imaginefsl_jax.disk.name_table import to_ours
-from imaginefsl_jax.layers.lora import merged_arrays, with_lora
+from imaginefsl_jax.layers.lora import LoraConfig, merged_arrays, with_lora
 
 LORA = golden.tensors("lora_tiny")
 SAVED = to_ours(official.LORA_TOWER, weights.under("visual_model.", LORA), official.CLASSIFIER_EXEMPT)
@@ -23,7 +23,7 @@ def tokens_error(tower):
 
 @pytest.fixture(scope="module")
 def rebuilt():
-    tower = with_lora(golden.tower(), rank=4, alpha=8, dropout=0.1, rngs=nnx.Rngs(0))
+    tower = with_lora(golden.tower(), LoraConfig(rank=4, alpha=8, dropout=0.1), nnx.Rngs(0))
     return weights.fill(tower, FACTORS, nnx.Param)
 
 
