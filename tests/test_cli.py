@@ -130,7 +130,7 @@ def test_an_unreachable_hub_is_named(colours, tmp_path):
         command = [sys.executable, str(ROOT / "main.py"), "--config=instant", f"--config.data.root={colours}"]
         environment = {name: value for name, value in os.environ.items() if name != "HF_HUB_CACHE"} | hub
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 1 and "set clip to its folder" in done.stderr and "Traceback" not in done.stderr
+    assert done.returncode == 1 and "give its folder" in done.stderr and "Traceback" not in done.stderr
 
 
 def test_a_missing_extra_is_named(refusal, tiny_clip, colours, tmp_path, monkeypatch):

@@ -9,7 +9,6 @@ import tiny
 from PIL import Image
 
 from imaginefsl_jax import FewShotClassifier
-from imaginefsl_jax.methods.instant import head
 
 
 def rows(path):
@@ -110,8 +109,3 @@ def test_deep_pictures_keep_their_brightness_in_a_saved_model(tiny_clip, tmp_pat
     labels = ["dim", "bright"] * 4
     FewShotClassifier.fit(pictures[:4], labels=labels[:4], clip=tiny_clip).save(tmp_path / "model")
     assert FewShotClassifier.load(tmp_path / "model").predict(pictures[4:]) == labels[4:]
-
-
-def test_too_many_pictures_are_refused_before_any_is_read(refusal, tiny_clip, colours, monkeypatch):
-    monkeypatch.setattr(head, "MOST_IMAGES", 10)
-    assert "data.shots=2" in refusal("instant", clip=tiny_clip, data__root=colours)

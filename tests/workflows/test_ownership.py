@@ -12,12 +12,12 @@ import pytest
 from imaginefsl_jax.config import settings
 from imaginefsl_jax.disk.files import write_atomic
 from imaginefsl_jax.errors import UserError
-from imaginefsl_jax.models.model_store import StoredModel, load_model, save_model
+from imaginefsl_jax.models.model_store import About, StoredModel, load_model, save_model
 from imaginefsl_jax.workflows.workdir import open_run
 
 
 def model(text):
-    return StoredModel("toy", {"from": text}, {"kernel": np.ones(3, np.float32)})
+    return StoredModel("toy", About(), {"from": text}, {"kernel": np.ones(3, np.float32)})
 
 
 def job(workdir, pictures="a", rate=1, outputs=("table.csv", "sorted/cat/1.jpg"), refreshes=False, root=""):
@@ -25,7 +25,7 @@ def job(workdir, pictures="a", rate=1, outputs=("table.csv", "sorted/cat/1.jpg")
     config = settings("toy", rate=rate, data={"root": str(root)})
     with open_run(config, workdir, {"data.root": pictures}, refreshes=refreshes) as run:
         if run.results is not None:
-            assert run.results["from"] == pictures == load_model(workdir).spec["from"]
+            assert run.results["from"] == pictures == load_model(workdir).settings["from"]
             return False
         for name in outputs:
             write_atomic(run.path / name, pictures)
@@ -108,7 +108,9 @@ def test_a_killed_refresh_leaves_no_old_result_beside_a_new_record(operations, t
         job(tmp_path, "b", outputs=["table.csv"], refreshes=True)
     recorded = json.loads((tmp_path / "config.json").read_text())["inputs"]["data.root"]
     for name in ("results.json", "model/model.json"):
-        assert not (tmp_path / name).exists() or json.loads((tmp_path / name).read_text())["from"] == recorded
+        if (tmp_path / name).exists():
+            saved = json.loads((tmp_path / name).read_text())
+            assert saved.get("settings", saved)["from"] == recorded
     job(tmp_path, "b", outputs=["table.csv"], refreshes=True)
     assert (tmp_path / "table.csv").read_text() == "b" and not job(tmp_path, "b")
 

@@ -76,7 +76,7 @@ def test_damaged_shots_are_all_named_before_training(job, refusal, tiny_clip, co
     (root / "test/blue/2.png").write_bytes((root / "test/blue/2.png").read_bytes()[:300])
     message = refusal(job, clip=tiny_clip, data__root=root)
     assert "red/1.png" in message and "blue/2.png" in message
-    assert not (tmp_path / "refused").exists()
+    assert not (tmp_path / "refused" / "model").exists()
 
 
 def test_classes_are_matched_by_name(fit, tmp_path):
@@ -88,7 +88,7 @@ def test_classes_are_matched_by_name(fit, tmp_path):
     shutil.rmtree(tmp_path / "data/test/1")
     results, model = fit(tmp_path / "data")
     assert (results["accuracy"], results["num_test"]) == (100, 6)
-    assert model.spec["classes"] == ["1", "2", "10", accented]
+    assert list(model.about.classes) == ["1", "2", "10", accented]
 
 
 def test_odd_class_counts(fit, refusal, tiny_clip, colours, tmp_path, caplog):
@@ -105,18 +105,18 @@ def test_odd_class_counts(fit, refusal, tiny_clip, colours, tmp_path, caplog):
 
 def test_names_become_prompts_and_meaningless_ones_are_ignored(fit, tmp_path):
     folders = ("AnnualCrop", "great_pyrenees", "001.Black_footed_Albatross", "n01440764")
-    names = fit(tiny.write_classes(tmp_path / "named", 2, folders))[1].spec["names"]
+    names = fit(tiny.write_classes(tmp_path / "named", 2, folders))[1].about.names
     assert sorted(map(str.lower, names)) == ["annual crop", "black footed albatross", "great pyrenees", "tench"]
 
     root = tiny.write_splits(tmp_path / "nameless", ("class_a", "class_b", "7", "class_d"))
     results, model = fit(root, data__shots=1)
-    assert results["accuracy"] == 100 and not model.arrays["slopes"].any() and not model.arrays["penalty"].any()
+    assert results["accuracy"] == 100 and not model.arrays["named"].any() and not model.arrays["text"].any()
     (tmp_path / "names.csv").write_bytes(
         "7;blue\r\nclass_a;red\r\nclass_b;green\r\nclass_d;yellow\r\n".encode("utf-8-sig")
     )
     (tmp_path / "templates.txt").write_text("a {} square.\r\n\r\n" + "very " * 90 + "{}\r\n", encoding="utf-16")
     _, model = fit(root, data__names=tmp_path / "names.csv", data__templates=tmp_path / "templates.txt")
-    assert model.spec["names"] == ["blue", "red", "green", "yellow"]
+    assert model.about.names == ("blue", "red", "green", "yellow")
 
 
 def test_a_spreadsheet_is_a_data_source_and_hostile_names_stay_text(fit, run_job, colours, tmp_path):
@@ -158,7 +158,7 @@ def test_a_model_below_zero_shot_on_validation_says_so(fit, colours, tmp_path, c
 def test_limits_are_refused_before_any_work(refusal, tiny_clip, colours, tmp_path, monkeypatch):
     settings = {"clip": tiny_clip, "data__root": colours}
     with monkeypatch.context() as patch:
-        patch.setattr("imaginefsl_jax.methods.instant.MOST_IMAGES", 20)
+        patch.setattr("imaginefsl_jax.methods.instant.head.MOST_IMAGES", 20)
         assert "Set data.shots=5" in refusal("instant", **settings)
     root = shutil.copytree(colours, tmp_path / "data")
     Image.new("1", (30_000, 30_000)).save(root / "train/red/huge.png")

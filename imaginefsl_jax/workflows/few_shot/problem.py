@@ -66,7 +66,7 @@ class Problem:
         self.encoder = self._open_encoder()
         if config.base_to_new and self.encoder.clip is None:
             raise UserError("base_to_new knows the new classes by their names, so it needs `clip`. Set that too.")
-        if not issubclass(self.method, ClosedForm):  # The others lose no work to a damaged picture.
+        if self.method is not Instant:  # It loses no work to a damaged picture, and need not decode cached ones.
             data.check_pictures()
 
     def inputs(self) -> dict[str, Input]:
