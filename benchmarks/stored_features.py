@@ -103,5 +103,5 @@ def open_stored(root: Path, file: Path) -> StoredSet:
     train, test = (
         Pictures(stored[s], stored[f"{s}_thumbnails"], getattr(dataset, s).labels) for s in ("train", "test")
     )
-    levels = tuple(scaling.Level(*row) for row in stored["levels"].tolist())
+    levels = tuple(scaling.Level(*row[:-1], bool(row[-1])) for row in stored["levels"].tolist())
     return StoredSet(dataset.train, train, test, stored["text"], levels)

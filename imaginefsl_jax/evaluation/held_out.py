@@ -52,7 +52,7 @@ class HeldOut:
         # An unmeasured class may do as badly as a guess, or as well as the others.
         low = share * low + (1 - share) * min(low, 1 / len(classes))
         interval = [float(100 * low), float(100 * high)]
-        return {"leave_one_out_accuracy": 100 * estimate, "leave_one_out_interval": interval} | unmeasured
+        return {"leave_one_out_accuracy": scores.mean_class_accuracy, "leave_one_out_interval": interval} | unmeasured
 
 
 def _wilson(share: float, count: float) -> tuple[float, float]:

@@ -36,7 +36,7 @@ class Scores:
 
     @property
     def mean_class_accuracy(self) -> float:
-        return float(100 * class_weights(self.images.labels) @ self.correct)
+        return round(float(100 * class_weights(self.images.labels) @ self.correct), 9)
 
     @property
     def zero_shot_accuracy(self) -> float | None:

@@ -19,7 +19,7 @@ _DAMPING = 0.85
 # A walk from the shots, from each picture to one of its nearest, visits a stranger less than this share of the average.
 _WALK_STEPS, _FEWEST_VISITS = 10, 0.1
 # The unlabelled pictures count for nothing below the first of each pair, and in full from the second.
-_EVENNESS, _COVERAGE = (0.62, 0.8), (0.25, 0.45)
+_EVENNESS, _COVERAGE = (0.76, 0.88), (0.25, 0.45)
 # Likewise for the shots' own classifier, since guesses that are often wrong teach the wrong clusters: its held-out
 # accuracy or, where no shot can be held out, its mean confidence.
 _ACCURACY, _CONFIDENCE = (0.65, 0.78), (0.45, 0.57)
