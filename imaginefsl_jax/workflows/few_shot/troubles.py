@@ -51,9 +51,11 @@ def of_generated(task: Task) -> str | None:
     if not (task.synthetic and task.encoder.clip and all(task.named)):
         return None
     sample = task.synthetic.spread(_GENERATED_SAMPLE)
-    fits = (task.encoder.embed_images(sample) @ task.text.T).argmax(1) == sample.labels
     # Among very many classes, a small sample cannot tell a hard set from a wrong one.
-    if len(sample) < task.classes / 2 or not _is_at_chance(fits, sample.labels, task.classes):
+    if len(sample) < task.classes / 2:
+        return None
+    fits = (task.encoder.embed_images(sample) @ task.text.T).argmax(1) == sample.labels
+    if not _is_at_chance(fits, sample.labels, task.classes):
         return None
     return (
         f"The generated pictures do not fit their labels: the classes' names match {fits.sum()} of {len(sample)} of "

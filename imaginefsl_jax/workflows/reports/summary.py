@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from imaginefsl_jax.errors import abridged
+from imaginefsl_jax.inputs.listing import counted
 
 
 def summary(results: Mapping[str, Any]) -> str:
@@ -16,14 +17,14 @@ def summary(results: Mapping[str, Any]) -> str:
         lines = [*_of_predictions(results)]
     elif "num_suggested" in results:
         lines = [
-            f"Chose {_pictures(results['num_suggested'])} to label next, listed in {results['suggestions']}",
+            f"Chose {counted(results['num_suggested'])} to label next, listed in {results['suggestions']}",
             f"See them in {results['contact_sheet']}",
         ]
     else:
         plain = {key: value for key, value in results.items() if isinstance(value, str | int | float)}
         return "\n".join(f"{key}: {round(v, 4) if isinstance(v, float) else v}" for key, v in plain.items())
     if unreadable := results.get("unreadable"):
-        lines.append(f"Warning: {_pictures(len(unreadable))} could not be read: {abridged(unreadable, 3)}")
+        lines.append(f"Warning: {counted(len(unreadable))} could not be read: {abridged(unreadable, 3)}")
     if results.get("warning"):
         lines.append(f"Warning: {results['warning']}")
     return "\n".join(lines)
@@ -34,7 +35,7 @@ def _of_fit(results: Mapping[str, Any]) -> Iterator[str]:
         return
     classes = f"{len(results['classes']):,} classes" if results.get("classes") else "the classes"
     generated = f" and {results['num_synthetic']:,} generated" if results.get("num_synthetic") else ""
-    yield f"Learned {classes} from {_pictures(results['num_train'])}{generated}. The model is in {results['workdir']}"
+    yield f"Learned {classes} from {counted(results['num_train'])}{generated}. The model is in {results['workdir']}"
     if (estimate := results.get("leave_one_out_accuracy")) is not None:
         interval = results.get("leave_one_out_interval")
         within = " (90% interval: {:.0f}% to {:.0f}%)".format(*interval) if interval else ""
@@ -46,7 +47,10 @@ def _of_fit(results: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _of_scores(results: Mapping[str, Any]) -> Iterator[str]:
-    for prefix, pictures in (("validation_", "the validation pictures"), ("", _pictures(results["num_test"], "test "))):
+    for prefix, pictures in (
+        ("validation_", "the validation pictures"),
+        ("", counted(results["num_test"], "test picture")),
+    ):
         if (accuracy := results.get(f"{prefix}accuracy")) is not None:
             zero_shot = results.get(f"{prefix}zero_shot_accuracy")
             beside = "" if zero_shot is None else f", against {zero_shot:.1f}% from the class names alone (zero-shot)"
@@ -60,14 +64,10 @@ def _of_scores(results: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _of_predictions(results: Mapping[str, Any]) -> Iterator[str]:
-    yield f"Labelled {_pictures(results['num_predicted'])}, listed in {results['predictions']}"
+    yield f"Labelled {counted(results['num_predicted'])}, listed in {results['predictions']}"
     if results.get("num_unknown"):
         yield f"Marked {results['num_unknown']:,} of them as unknown: none of the classes."
     if "sorted" in results:
         yield f"The sorted copies are in {results['sorted']}"
     if "report" in results:
         yield f"The report is {results['report']}"
-
-
-def _pictures(count: int, kind: str = "") -> str:
-    return f"{count:,} {kind}picture{'s' * (count != 1)}"
