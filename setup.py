@@ -21,6 +21,7 @@ class BuildWithBundledFiles(build_py):
 
 TORCH = ["torch>=2.6"]
 SYNTHESIS = [*TORCH, "accelerate", "diffusers>=0.44", "json-repair", "openai>=1.50", "sentencepiece"]
+ONNX = [*TORCH, "onnx", "onnxruntime", "onnxscript"]
 
 setup(
     name="imaginefsl-jax",
@@ -72,8 +73,10 @@ setup(
         "cuda": ["jax[cuda12]"],
         "tpu": ["jax[tpu]", "gcsfs", "google-cloud-storage"],
         "torch": TORCH,
+        "onnx": ONNX,
         "synthesis": SYNTHESIS,
         "dev": [
+            *ONNX,
             *SYNTHESIS,
             "hypothesis",
             "import-linter",
