@@ -1,4 +1,9 @@
-"""Few-shot image classification on CLIP (ImagineFSL) and fractal pretraining (OFDB), in JAX."""
+"""Few-shot image classification on CLIP, SigLIP and DINOv2, and pretraining on fractals, in JAX.
+
+`FewShotClassifier` learns classes from a few pictures and labels new ones, and `InstantClassifier` does so as a
+scikit-learn estimator. `run` runs any job of the command line. All three raise `UserError` for a mistake that you can
+put right. docs/python.md has examples.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

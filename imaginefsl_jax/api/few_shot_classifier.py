@@ -31,7 +31,14 @@ Location = str | os.PathLike
 
 
 class Record(TypedDict):
-    """What a model says of one picture. `path` is None for a picture in memory."""
+    """What a model says of one picture.
+
+    Attributes:
+        path: The picture's file, or None for a picture in memory.
+        label: The likeliest class, even if the picture is unknown.
+        probability: That class's probability, from 0 to 1.
+        unknown: Whether the picture seems to be none of the classes.
+    """
 
     path: str | None
     label: str
@@ -43,8 +50,12 @@ class FewShotClassifier:
     """A classifier learned from a few pictures of each class, or from the classes' names alone.
 
         model = FewShotClassifier.fit("photos/")
-        model.classify(["a.jpg", pil_image, uint8_array])
+        model.classify(["a.jpg", pil_picture, uint8_array])
         model.save("birds")
+
+    Make one with `fit`, `from_names` or `load`. Wherever a method takes `pictures`, it takes a path, a folder, a glob,
+    an open file, a PIL image or an array; or a list, a pandas column or a Hugging Face data set of pictures. A damaged
+    picture, like any mistake that you can put right, raises `UserError`.
 
     Attributes:
         classes: The labels, in the order of `predict_proba`'s columns.
@@ -77,6 +88,9 @@ class FewShotClassifier:
             workdir: Where to keep the model, the report and the checkpoints that let an interrupted fit resume.
             **settings: The config's keys, such as `steps=100` or `clip=...`. Those under `data` need no prefix
                 (`shots=4`, `synthetic=...`), and a group is a dict (`search={"enabled": True}`).
+
+        Returns:
+            The classifier, with what was measured of it in `results`.
         """
         if not isinstance(method, str):
             raise UserError("The second argument is the method. Give labels by name: fit(pictures, labels=labels).")
@@ -120,7 +134,18 @@ class FewShotClassifier:
         precision: str = "auto",
         cache: bool = True,
     ) -> "FewShotClassifier":
-        """A zero-shot classifier, which needs no pictures."""
+        """Makes a zero-shot classifier, which knows its classes by their names and needs no pictures.
+
+        Args:
+            names: The classes, in plain words.
+            clip: The model that reads both pictures and text: a Hugging Face id, a folder or a weights file.
+            templates: The prompts: one such as "a photo of a {}.", a file of them, or "ensemble".
+            precision: "float32", "bfloat16" or "float16". "auto" suits the device.
+            cache: Whether to keep the features of picture files in your cache folder.
+
+        Returns:
+            The classifier. It has seen no pictures, so it takes none for unknown.
+        """
         classes, patterns = labels_in(names), read_templates(templates)
         process.set_up()
         encoder = open_encoder(os.fspath(clip), (), precision, cache=cache)
@@ -136,7 +161,18 @@ class FewShotClassifier:
         precision: str = "auto",
         cache: bool = True,
     ) -> "FewShotClassifier":
-        """Opens a saved model, a workdir or one of the authors' files. Give `clip` or `towers` if they have moved."""
+        """Opens a saved classifier, and fetches the frozen towers that it names.
+
+        Args:
+            path: A folder that `save` wrote, the workdir of a run, a checkpoint, or one of the papers' authors' files.
+            clip: Where the model's picture-and-text model is, if it has moved.
+            towers: Where its picture-only towers are, in order, if they have moved.
+            precision: "float32", "bfloat16" or "float16". "auto" suits the device.
+            cache: Whether to keep the features of picture files in your cache folder.
+
+        Returns:
+            The classifier, with empty `results`.
+        """
         process.set_up()
         clip = os.fspath(clip)
         moved = [os.fspath(towers)] if isinstance(towers, Location) else [os.fspath(tower) for tower in towers]
@@ -144,19 +180,28 @@ class FewShotClassifier:
         return cls(restore(stored, clip, precision, towers=moved, cache=cache), stored)
 
     def save(self, path: Location) -> None:
-        """Writes the model into a folder, replacing a model that is there. The towers' own weights are not copied."""
+        """Writes the model into the folder `path`, replacing a model that is there. The towers are not copied."""
         save_model(os.path.expanduser(path), self._stored or self._predictor.stored())
 
     def predict(self, pictures: Pictures) -> list[str]:
-        """The label of each picture. A single one gives a list of one."""
+        """Returns the likeliest of `classes` for each of `pictures`. A single picture gives a list of one."""
         return [self.classes[label] for label in self._predictor.opinions(images_from_items(pictures)).labels[:, 0]]
 
     def predict_proba(self, pictures: Pictures) -> np.ndarray:
-        """Probabilities, with a row for each picture and a column for each of `classes`."""
+        """Returns probabilities, with a row for each of `pictures` and a column for each of `classes`."""
         return self._predictor.column(images_from_items(pictures), "probabilities")
 
     def classify(self, pictures: Pictures, *, unknown_share: float = UNKNOWN_SHARE) -> list[Record]:
-        """A record for each picture. About `unknown_share` of the classes' own pictures are taken for unknown."""
+        """Labels pictures, and tells which of them seem to be none of the classes.
+
+        Args:
+            pictures: The pictures to label.
+            unknown_share: The share of the classes' own pictures that may be taken for unknown. A larger share catches
+                more pictures of other things, and 0 flags none.
+
+        Returns:
+            A dict for each picture, in order, with its `path`, `label` and `probability` and whether it is `unknown`.
+        """
         images = images_from_items(pictures)
         found = self._predictor.opinions(images, unknown_share=unknown_share)
         rows = zip(found.labels[:, 0].tolist(), found.probabilities[:, 0].tolist(), found.unknown.tolist(), strict=True)
@@ -166,11 +211,19 @@ class FewShotClassifier:
         ]
 
     def embed(self, pictures: Pictures) -> np.ndarray:
-        """A unit vector for each picture."""
+        """Returns an array with a unit vector for each of `pictures`. Similar pictures have a large dot product."""
         return self._predictor.column(self._for_towers(pictures), "embedding")
 
     def suggest(self, pictures: Pictures, count: int = 20) -> list[str | int]:
-        """The pictures most worth labelling next, best first: a file's path, or the position of one in memory."""
+        """Chooses the pictures that are most worth labelling next.
+
+        Args:
+            pictures: The unlabelled pictures to choose from.
+            count: The most pictures to choose.
+
+        Returns:
+            The chosen pictures, best first: the path of a file, or the position of a picture in memory.
+        """
         images = self._for_towers(pictures)
         return [images.path(index) or index for index in suggestions.suggest(images, count, self._predictor).tolist()]
 
