@@ -56,6 +56,10 @@ class Source:
         """The same picture; where that is quicker, at a lower resolution that keeps `min_side` pixels each way."""
         return self.image(record, view)
 
+    def reduced_if_large(self, record: int, view: int, min_side: int) -> Image.Image:
+        """As `reduced` for a photo of many megapixels, and exactly as `image` for any other picture."""
+        return self.image(record, view)
+
     def name(self, record: int, view: int) -> str:
         """What a message calls this picture."""
         return f"number {record}"

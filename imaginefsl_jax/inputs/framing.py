@@ -25,6 +25,11 @@ class Framing:
         if not 0 < self.size <= (self.shorter_side or self.size):
             raise ValueError(f"cannot take a crop of {self.size} pixels from a shorter side of {self.shorter_side}")
 
+    @property
+    def min_side(self) -> int:
+        """How far a decoder may reduce a picture. It averages blocks, so the last part is left to our own filter."""
+        return (self.shorter_side or self.size) * 3 // 2
+
     def __call__(self, image: Image.Image) -> np.ndarray:
         """uint8 [size, size, 3]."""
         size, resampling = self.size, Image.Resampling[self.resampling.upper()]

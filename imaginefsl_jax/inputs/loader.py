@@ -92,7 +92,7 @@ def evaluation_batches(
 
     def load(index: int) -> np.ndarray | PictureError:
         try:
-            return framing(images.image(index))
+            return framing(images.source.reduced_if_large(int(images.records[index]), 0, framing.min_side))
         except PictureError as error:
             return error
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 import numpy as np
-from PIL import Image
+from PIL import Image, JpegImagePlugin
 
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.image_set import FORMAT_1_RANGE, Picture, ValueRange
@@ -17,6 +17,7 @@ from imaginefsl_jax.inputs.picture_errors import PictureError, Unreadable, check
 from imaginefsl_jax.inputs.samples import Samples
 
 DECODER_VERSION = 2  # Raise it whenever a file would decode to other pixels: caches of features depend on it.
+LARGE_PIXELS = 8_000_000
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -30,19 +31,29 @@ _UPRIGHT = {
 
 
 def read_picture(
-    picture: Picture, *, name: str | None = None, min_side: int | None = None, value_range: ValueRange | None = None
+    picture: Picture,
+    *,
+    name: str | None = None,
+    min_side: int | None = None,
+    large_only: bool = False,
+    value_range: ValueRange | None = None,
 ) -> Image.Image:
     """An RGB image from a path, encoded bytes, a PIL image or an array; `name` is for messages.
 
-    With `min_side`, a large JPEG is decoded at 1/2, 1/4 or 1/8 scale if it keeps that many pixels each way.
+    With `min_side`, a JPEG is decoded at 1/2, 1/4 or 1/8 scale if it keeps that many pixels each way. With
+    `large_only` as well, one of up to `LARGE_PIXELS` is not, and so gives exactly the pixels that other libraries see.
     A picture of more than 8 bits is scaled by `value_range`, or else by a range of its own.
     """
     if isinstance(picture, str | os.PathLike):
         name = name or os.fspath(picture)
         picture = read_encoded(picture)
+    if large_only and value_range == FORMAT_1_RANGE:  # Those models keep their decoding.
+        min_side = None
     with naming_errors(name or "given in memory"):
+        if min_side and (encoded := _undecoded_photo(picture)):
+            picture = encoded
         if isinstance(picture, bytes):
-            return _from_bytes(picture, min_side, value_range)
+            return _from_bytes(picture, min_side, large_only, value_range)
         if not isinstance(picture, Image.Image):
             pixels = as_pixels(to_numpy(picture))
             if pixels.dtype != np.uint8:
@@ -105,7 +116,17 @@ def naming_errors(name: str) -> Iterator[None]:
         raise PictureError(name, f"it is damaged or cut off ({error})") from error
 
 
-def _from_bytes(data: bytes, min_side: int | None, value_range: ValueRange | None) -> Image.Image:
+def _undecoded_photo(picture: Picture) -> bytes | None:
+    """The file of a large JPEG that is as `Image.open` left it. `draft` would shrink the caller's own image."""
+    if not isinstance(picture, JpegImagePlugin.JpegImageFile) or picture.width * picture.height <= LARGE_PIXELS:
+        return None
+    if not (picture.tile and picture.fp) or picture.decoderconfig or picture.tell():
+        return None
+    picture.fp.seek(0)
+    return picture.fp.read()
+
+
+def _from_bytes(data: bytes, min_side: int | None, large_only: bool, value_range: ValueRange | None) -> Image.Image:
     if not data:
         raise Unreadable("the file is empty")
     stream = io.BytesIO(data)
@@ -117,7 +138,7 @@ def _from_bytes(data: bytes, min_side: int | None, value_range: ValueRange | Non
     check_size(*image.size)
     if image.format in ("JPEG", "MPO") and (whole := with_end_marker(data)) is not data:
         image = formats.open_with_pillow(io.BytesIO(whole))
-    if min_side:
+    if min_side and (not large_only or image.width * image.height > LARGE_PIXELS):
         image.draft(None, (min_side, min_side))
     formats.load(image)
     return _from_image(image, value_range)

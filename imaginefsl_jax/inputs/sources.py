@@ -1,5 +1,6 @@
 """Sources of pixels: files, any other store of encoded pictures, and what a Python caller hands over."""
 
+import contextlib
 import copy
 import hashlib
 import os
@@ -21,6 +22,9 @@ class DecodingSource(Source):
 
     value_range: ValueRange | None = None
 
+    def image(self, record: int, view: int) -> Image.Image:
+        return self.reduced_if_large(record, view, 0)
+
     def with_value_range(self, value_range: ValueRange | None) -> Source:
         scaled = copy.copy(self)
         scaled.value_range = value_range
@@ -39,16 +43,19 @@ class DecodingSource(Source):
         for pair, found in zip(pairs, self.hashes(pairs), strict=True):
             yield found or content_or_mark(self, *pair)
 
+    def _decoded(self, picture: Picture, record: int, view: int, min_side: int, large_only: bool) -> Image.Image:
+        name = self.name(record, view)
+        return read_picture(picture, name=name, min_side=min_side, large_only=large_only, value_range=self.value_range)
+
 
 class EncodedSource(DecodingSource):
     """Pictures stored as JPEG, PNG and the like. A subclass gives `content` and `name`."""
 
-    def image(self, record: int, view: int) -> Image.Image:
-        return self.reduced(record, view, 0)
-
     def reduced(self, record: int, view: int, min_side: int) -> Image.Image:
-        content, name = self.content(record, view), self.name(record, view)
-        return read_picture(content, name=name, min_side=min_side, value_range=self.value_range)
+        return self._decoded(self.content(record, view), record, view, min_side, large_only=False)
+
+    def reduced_if_large(self, record: int, view: int, min_side: int) -> Image.Image:
+        return self._decoded(self.content(record, view), record, view, min_side, large_only=True)
 
     def undecoded(self, record: int, view: int) -> Picture:
         return self.path(record, view) or self.content(record, view)
@@ -110,12 +117,14 @@ class ItemSource(DecodingSource):
                 item.load()
         return item
 
-    def image(self, record: int, view: int) -> Image.Image:
+    def reduced(self, record: int, view: int, min_side: int) -> Image.Image:
+        return self.reduced_if_large(record, view, min_side)  # An ordinary picture trains alike in any form.
+
+    def reduced_if_large(self, record: int, view: int, min_side: int) -> Image.Image:
         item = self.items[record]
-        if isinstance(item, Image.Image):
-            with self._lock:  # It may not be loaded yet, and may be in the list twice.
-                return read_picture(item, name=self.names[record], value_range=self.value_range)
-        return read_picture(item, name=self.names[record], value_range=self.value_range)
+        # A PIL image may not be loaded yet, and may be in the list twice.
+        with self._lock if isinstance(item, Image.Image) else contextlib.nullcontext():
+            return self._decoded(item, record, view, min_side, large_only=True)
 
 
 class _SeparateViews(Source):
@@ -130,6 +139,9 @@ class _SeparateViews(Source):
 
     def reduced(self, record: int, view: int, min_side: int) -> Image.Image:
         return self.source.reduced(*self.pairs[record], min_side)
+
+    def reduced_if_large(self, record: int, view: int, min_side: int) -> Image.Image:
+        return self.source.reduced_if_large(*self.pairs[record], min_side)
 
     def path(self, record: int, view: int) -> str | None:
         return self.source.path(*self.pairs[record])
