@@ -47,6 +47,7 @@ class Source:
     """Where pixels come from. A subclass needs `image` alone, and is called from several threads at once."""
 
     num_views = 1
+    portable = False  # whether worker processes may read from pickled copies, which must then be small and need no JAX
 
     def image(self, record: int, view: int) -> Image.Image:
         """One RGB picture, which callers do not modify."""

@@ -7,17 +7,14 @@ import numpy as np
 
 def batch_indices(count: int, batch_size: int, seed: int, step: int) -> np.ndarray:
     """The int32 indices, into a set of `count`, of the global batch at `step` (from 0)."""
-    return indices_at(count, seed, step * batch_size + np.arange(batch_size, dtype=np.int64))
+    passes, offsets = np.divmod(step * batch_size + np.arange(batch_size, dtype=np.int64), count)
+    return np.concatenate([_shuffled(count, seed, n)[offsets[passes == n]] for n in np.unique(passes).tolist()])
 
 
-def indices_at(count: int, seed: int, positions: np.ndarray) -> np.ndarray:
-    """The indices at `positions` of an endless stream that shuffles the set anew for each pass."""
-    passes, offsets = np.divmod(positions, count)
-    indices = np.empty(passes.shape, np.int32)
-    for number in np.unique(passes).tolist():
-        here = passes == number
-        indices[here] = _shuffled(count, seed, number)[offsets[here]]
-    return indices
+def index_at(count: int, seed: int, position: int) -> int:
+    """The index at `position` of an endless stream that shuffles the set anew for each pass."""
+    number, offset = divmod(position, count)
+    return int(_shuffled(count, seed, number)[offset])
 
 
 def random_stream(seed: int, purpose: int, number: int) -> np.random.Generator:

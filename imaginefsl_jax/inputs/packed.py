@@ -6,6 +6,7 @@ Each view is a record of its own, so a host that draws two views of four reads o
 import bisect
 import itertools
 import shutil
+import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,8 +27,16 @@ FORMAT_VERSION = 1
 Shard = dict[str, Any]  # "file", and for each image in it "ids", "labels" and "views"
 
 
+def check_array_record() -> None:
+    if sys.platform == "win32":
+        raise UserError("Packed and TFDS sets need ArrayRecord, which has no Windows build. Use folders, or WSL.")
+
+
 class PackedSource(EncodedSource):
     """Opens a shard when it is first needed. ArrayRecord reads gs:// itself, one byte range a record."""
+
+    portable = True
+    _lock = threading.Lock()
 
     def __init__(self, folder: str, shards: Sequence[Shard]):
         self._files = [storage.join(folder, shard["file"]) for shard in shards]
@@ -36,8 +45,10 @@ class PackedSource(EncodedSource):
         self._ends = list(itertools.accumulate(len(shard["ids"]) for shard in shards))
         self._offsets = [offset for shard in shards for offset in itertools.accumulate([0, *shard["views"]][:-1])]
         self._readers: dict[int, Any] = {}
-        self._lock = threading.Lock()
         self.num_views = max(self._views, default=1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_readers": {}}  # A copy opens the shards for itself.
 
     def views(self, record: int) -> int:
         return self._views[record]
@@ -73,6 +84,7 @@ class PackedSource(EncodedSource):
 
 
 def read_packed(folder: str) -> tuple[dict[str, ImageSet], KnownSet | None]:
+    check_array_record()
     path = storage.join(folder, INDEX)
     index = read_json(path)
     try:

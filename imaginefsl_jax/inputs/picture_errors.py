@@ -39,6 +39,9 @@ class PictureError(UserError):
         super().__init__(f"Cannot read the picture {name}: {reason}. Replace or remove it.")
         self.name, self.reason = name, reason
 
+    def __reduce__(self) -> tuple:
+        return PictureError, (self.name, self.reason)
+
 
 class Unreadable(Exception):
     """The reason for a `PictureError`, from a decoder that does not know the picture's name."""

@@ -64,6 +64,8 @@ class EncodedSource(DecodingSource):
 class FileSource(EncodedSource):
     """One file a record, at a path relative to `root`."""
 
+    portable = True
+
     def __init__(self, root: str, paths: Sequence[str]):
         self.root, self.paths = root, paths
 
@@ -99,9 +101,11 @@ class ViewSource(FileSource):
 class ItemSource(DecodingSource):
     """Paths, encoded bytes, PIL images and arrays in any mixture. `items` may fetch each when it is asked for."""
 
+    _lock = threading.Lock()  # of the class, since two sets may hold the same PIL image
+
     def __init__(self, items: Sequence[Picture], names: Sequence[str]):
         self.items, self.names = items, names
-        self._lock = threading.Lock()
+        self.portable = isinstance(items, list) and all(isinstance(item, str) for item in items)
 
     def name(self, record: int, view: int) -> str:
         return self.names[record]
@@ -129,7 +133,7 @@ class ItemSource(DecodingSource):
 
 class _SeparateViews(Source):
     def __init__(self, source: Source, pairs: Pairs):
-        self.source, self.pairs = source, pairs
+        self.source, self.pairs, self.portable = source, pairs, source.portable
 
     def name(self, record: int, view: int) -> str:
         return self.source.name(*self.pairs[record])

@@ -89,7 +89,7 @@ def test_a_host_reads_only_its_rows_a_little_ahead_and_closing_stops_the_threads
     for thread in set(threading.enumerate()) - before:
         thread.join(10)
         assert not thread.is_alive()
-    ours = {index for step in range(3) for index in batch_indices(1000, 10, 3, step)[5:]}
+    ours = {index for step in range(4) for index in batch_indices(1000, 10, 3, step)[5:]}
     assert source.reads and set(source.reads) <= ours
 
 

@@ -16,6 +16,7 @@ from imaginefsl_jax.inputs import storage
 from imaginefsl_jax.inputs.file_hashes import hash_files
 from imaginefsl_jax.inputs.known_sets import KnownSet, by_alias
 from imaginefsl_jax.inputs.layouts.split_names import split_named
+from imaginefsl_jax.inputs.packed import check_array_record
 from imaginefsl_jax.inputs.sources import EncodedSource
 
 logger = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ INFO = "dataset_info.json"
 
 class TfdsSource(EncodedSource):
     """Serialised examples, of which one feature is the picture."""
+
+    portable = True
 
     def __init__(self, examples: Any, image_key: str, title: str):
         self._examples, self._image_key, self._title = examples, image_key, title
@@ -52,6 +55,7 @@ class TfdsSource(EncodedSource):
 
 def read_tfds(name: str) -> tuple[dict[str, ImageSet], KnownSet | None]:
     """The splits of `NAME[/CONFIG][:VERSION]` under TFDS_DATA_DIR, or of one prepared version's folder."""
+    check_array_record()
     import tensorflow_datasets as tfds
 
     builder = _prepared(tfds, name)
