@@ -1,8 +1,10 @@
 import io
+import itertools
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+from sklearn.datasets import load_digits
 
 from imaginefsl_jax.inputs import near_copies
 from imaginefsl_jax.inputs.framing import Framing
@@ -13,9 +15,9 @@ def scene(seed):
     return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (6, 8, 3), np.uint8)).resize((128, 96))
 
 
-def saved_again(image):
+def saved_again(image, quality=40):
     stream = io.BytesIO()
-    image.save(stream, "JPEG", quality=40)
+    image.save(stream, "JPEG", quality=quality)
     return Image.open(stream)
 
 
@@ -42,6 +44,49 @@ def test_pictures_from_a_fixed_camera_are_no_copies():
     for number, frame in enumerate(frames):
         frame.paste("white", (20 * number, 40, 20 * number + 12, 52))
     assert copy_groups(looks([*frames, frames[2]])).tolist() == [0, 1, 2, 3, 4, 5, 2]
+
+
+def digits():
+    return [Image.fromarray(np.uint8(255 - levels * 255 / 16)).convert("RGB") for levels in load_digits().images[:300]]
+
+
+def icons():
+    found = []
+    for colour, letter in itertools.product(("navy", "darkred"), "ABCDEFGHKLMNPRSTUVWXYZ"):
+        found.append(Image.new("RGB", (64, 64), "white"))
+        draw = ImageDraw.Draw(found[-1])
+        draw.ellipse((4, 4, 60, 60), colour)
+        draw.text((32, 32), letter, "white", ImageFont.load_default(26), "mm")
+    return found
+
+
+def two_cameras():
+    frames = [scene(number % 2) for number in range(24)]
+    for number, frame in enumerate(frames):
+        frame.paste("white", (5 * number, 40, 5 * number + 12, 52))
+    return frames
+
+
+@pytest.mark.parametrize("crowd", [digits, icons, two_cameras])
+def test_among_alike_pictures_only_the_copies_are_found(crowd):
+    images = crowd()
+    larger = images[1].resize((3 * images[1].width, 3 * images[1].height))
+    copies = [saved_again(images[0], 75), larger, ImageOps.mirror(saved_again(images[2], 90))]
+    count, every = len(images), looks(images + copies)
+    assert copy_groups(every).tolist() == [*range(count), 0, 1, 2]
+    first, rest = np.split(np.arange(count + 3), [count // 2])
+    assert [original for _, original in copies_among(every.select(rest), every.select(first))] == [0, 1, 2]
+
+
+def test_a_picture_may_have_more_copies_than_the_neighbours_that_are_looked_at():
+    copies = [saved_again(scene(0).resize((60 + 4 * number, 96)), 50 + 2 * number) for number in range(20)]
+    assert copy_groups(looks([*copies, scene(1), scene(2)])).tolist() == [0] * 20 + [1, 2]
+
+
+def test_a_trimmed_or_brightened_copy_is_found_among_unlike_pictures():
+    images = [scene(seed) for seed in range(8)]
+    copies = [images[0].crop((2, 1, 126, 95)), images[1].point(lambda level: level + 8)]
+    assert copy_groups(looks(images + copies)).tolist() == [*range(8), 0, 1]
 
 
 def test_flat_pictures_match_those_of_their_colour():
