@@ -1,9 +1,9 @@
-"""HoM-DINO pretraining of the adapter on frozen CLIP, with the paper's settings.
+"""Pretrains the adapter without labels by HoM-DINO, which is DINO on higher-order moments.
 
-    python main.py --config=configs/homdino.py --config.data.root=BASE_SET
+    python main.py homdino BASE_SET --workdir=runs/pre
 
-BASE_SET has folders view1, view2, ... with pictures of the same captions; any other folder gives two crops of one
-picture. Without data.root, fractals stand in. docs/pretraining.md explains the settings and the logged values.
+BASE_SET has folders view1, view2, ... with pictures of the same captions, as synthesize writes them. In any other
+folder, two crops of one picture serve as its views. The defaults are the paper's. See docs/pretraining.md.
 """
 
 from ml_collections import ConfigDict

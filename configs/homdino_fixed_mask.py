@@ -1,6 +1,6 @@
 """HoM-DINO with a shortcut: the mask token is not learned, which saves a fifth of the arithmetic.
 
-    python main.py --config=configs/homdino_fixed_mask.py --config.data.root=BASE_SET
+    python main.py homdino_fixed_mask BASE_SET
 
 docs/speed.md has its measured speed and accuracy.
 """
@@ -13,5 +13,7 @@ from imaginefsl_jax.setting import Setting
 
 def get_config() -> ConfigDict:
     config = load_config("homdino")
-    config.fixed_mask_token = Setting(True, "Keeps the mask token at zero, so that no gradient crosses the tower.")
+    config.fixed_mask_token = Setting(
+        True, "Keeps the mask token at zero, so that no gradient has to pass through the tower."
+    )
     return config

@@ -1,8 +1,9 @@
-"""A few-shot classifier in closed form: one pass over the pictures, and no training.
+"""Turns labelled pictures into a classifier in one pass, with no training. Start here.
 
-    python main.py --config=configs/instant.py PHOTOS [--config.data.shots=16]
+    python main.py instant photos/ --workdir=runs/birds
+    python main.py instant photos/ --config.data.unlabelled=dump/
 
-docs/instant.md has the method and its measured accuracy.
+photos/ has a folder for each class, named in plain words. docs/instant.md has the method and its measured accuracy.
 """
 
 from ml_collections import ConfigDict
@@ -17,9 +18,9 @@ def get_config() -> ConfigDict:
     )
     config.towers = Setting(
         (),
-        "Picture-only encoders, such as DINOv2, that are used beside clip. Setting only one of the two uses only "
+        "Picture-only towers, such as DINOv2, that are used beside clip. Setting only one of the two uses only "
         f"what it names, and setting neither uses {BEST_CLIP} with {BEST_TOWERS[0]}.",
     )
     config.data.unlabelled = Setting("", "Pictures without labels to learn from as well.")
-    config.data.classes = Setting((), "More classes, which have a name and no picture.")
+    config.data.classes = Setting((), "The names of more classes, for which you have no picture.")
     return config

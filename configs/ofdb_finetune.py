@@ -1,13 +1,22 @@
-"""Fine-tunes a pre-trained network on labelled pictures, and tests it.
+"""Fine-tunes a pretrained network on labelled pictures, and tests it.
 
-    python main.py --config=configs/ofdb_finetune.py --config.pretrained=runs/ofdb --config.data.root=tfds:cifar100
+    python main.py ofdb_finetune runs/ofdb photos/
+    python main.py ofdb_finetune runs/ofdb tfds:cifar100
 
 See docs/ofdb.md.
 """
 
 from ml_collections import ConfigDict
 
-from imaginefsl_jax.config import drop_path_setting, label_column_setting, load_config, loop_settings, settings
+from imaginefsl_jax.config import (
+    drop_path_setting,
+    label_column_setting,
+    load_config,
+    loop_settings,
+    settings,
+    shots_setting,
+    steps_setting,
+)
 from imaginefsl_jax.setting import COUNT, NOT_NEGATIVE, SHARE, Setting
 
 
@@ -18,7 +27,7 @@ def get_config() -> ConfigDict:
         data={
             "root": Setting("", "The labelled pictures: a folder, a table or tfds:NAME.", place=2),
             "label_column": label_column_setting(),
-            "shots": Setting(int, "The pictures of each class to learn from. Unset, all are used.", COUNT),
+            "shots": shots_setting(COUNT),
             "device_gigabytes": pretraining.data.get_ref("device_gigabytes"),
         },
         pretrained=Setting(
@@ -32,7 +41,9 @@ def get_config() -> ConfigDict:
         batch_size=Setting(int, "The pictures in a step. Unset, 768 with sgd and 1024 with adamw.", COUNT),
         epochs=Setting(int, "The passes over the pictures. Unset, 1000 with sgd and 300 with adamw.", COUNT),
         learning_rate=Setting(
-            float, "The highest rate, for a batch of 512. Unset, 1e-2 with sgd and 1e-3 with adamw.", NOT_NEGATIVE
+            float,
+            "The highest learning rate, for a batch of 512. Unset, 1e-2 with sgd and 1e-3 with adamw.",
+            NOT_NEGATIVE,
         ),
         weight_decay=Setting(
             float, "The strength of weight decay. Unset, 1e-4 with sgd and 0.05 with adamw.", NOT_NEGATIVE
@@ -40,7 +51,7 @@ def get_config() -> ConfigDict:
         warmup=Setting(
             float, "The share of the steps that warm up. Unset, 10/1000 with sgd and 5/300 with adamw.", SHARE
         ),
-        steps=Setting(int, "The length of the run, in place of epochs.", COUNT),
+        steps=steps_setting(),
         drop_path=drop_path_setting(0.1),
         label_smoothing=pretraining.get_ref("label_smoothing"),
         augment=pretraining.augment,

@@ -1,7 +1,7 @@
-"""Writes a fractal set (OFDB) to <workdir>/images/<category>/, with a manifest and a contact sheet.
+"""Draws a set of fractals (OFDB), with a folder for each category and a contact sheet.
 
-    python main.py --config=configs/ofdb_generate.py --workdir=runs/ofdb-2d-1k
-    python main.py --config=configs/ofdb_generate.py --config.dimensions=3 --config.categories=21000
+    python main.py ofdb_generate --workdir=runs/ofdb-2d-1k
+    python main.py ofdb_generate --config.dimensions=3 --config.categories=21000
 
 See docs/fractals.md.
 """
@@ -18,6 +18,9 @@ def get_config() -> ConfigDict:
         categories=Setting(1000, "The number of fractals. The paper uses 1000 and 21000.", COUNT),
         dimensions=Setting(2, "Whether the fractals are 2D or 3D.", Range(least=2, most=3)),
         parameters=Setting(
-            "", "Stored systems to draw instead of searching: a manifest, or the authors' CSV files.", place=1
+            "",
+            "Stored fractals to draw, in place of new ones: a manifest.json, or the authors' CSV files.",
+            place=1,
+            optional=True,
         ),
     )

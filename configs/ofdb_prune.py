@@ -1,8 +1,8 @@
-"""Scores the categories of an ofdb_pretrain run by EL2N, and keeps the easiest and the hardest.
+"""Keeps the fractal categories that a pretrained network finds easiest and hardest.
 
-    python main.py --config=configs/ofdb_prune.py --config.model=runs/ofdb-21k --workdir=runs/chosen
+    python main.py ofdb_prune runs/ofdb-21k --workdir=runs/chosen
 
-The workdir is a `data.root` for ofdb_pretrain. See docs/ofdb.md.
+Categories are scored by EL2N. The workdir then serves as data.root for ofdb_pretrain. See docs/ofdb.md.
 """
 
 from ml_collections import ConfigDict

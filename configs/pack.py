@@ -1,8 +1,8 @@
-"""Packs a data set into shrunken ArrayRecord shards. The workdir then serves as `data.root` or `data.synthetic`.
+"""Shrinks a large set of pictures and packs it into a few files, which are quicker to read.
 
-    python main.py --config=configs/pack.py --config.data.root=base_set/ --workdir=gs://bucket/base_set
+    python main.py pack base_set/ --workdir=gs://bucket/base_set
 
-See docs/data.md.
+The files are ArrayRecord shards. The workdir then serves as data.root or data.synthetic. See docs/data.md.
 """
 
 from ml_collections import ConfigDict

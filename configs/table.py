@@ -1,10 +1,11 @@
 """Runs a few-shot method over sets, shots and seeds, and prints the table beside the paper's.
 
-    python main.py --config=configs/table.py --config.data.root=COOP_DATA --config.method=finetune \\
-        --config.pretrained=HOMDINO_RUN --config.search.enabled --config.data.synthetic=generated/{set}
+    python main.py table COOP_DATA --config.clip=timm/vit_base_patch16_clip_224.openai
+    python main.py table COOP_DATA --config.method=finetune --config.pretrained=runs/pre \\
+        --config.search.enabled --config.data.synthetic=generated/{set}
 
-Any setting of the method, such as --config.clip, may be given too. In its value, {set} stands for the set's folder
-name. Finished runs are not repeated.
+Every setting that the method's own --help lists may be given too, as clip and pretrained are here. In its value, {set}
+stands for the set's folder name. Finished runs are not repeated.
 docs/protocols.md has the commands for the zero-shot, base-to-new and domain tables.
 """
 
@@ -17,13 +18,16 @@ from imaginefsl_jax.setting import NOT_NEGATIVE, Range, Setting
 def get_config() -> ConfigDict:
     return settings(
         "table",
-        method=Setting("instant", "The name or path of any few-shot config."),
+        method=Setting("instant", "The job that fills the cells: instant, finetune, a baseline or a config's path."),
         options=Setting("", "The method's settings as KEY=VALUE words, as another way to give them.", collects=True),
         data={
-            "root": Setting("", "A folder of benchmark sets in CoOp's layout, or a single set.", place=1),
+            "root": Setting(
+                "", "A folder with a folder for each benchmark set, as CoOp lays them out, or one set.", place=1
+            ),
             "label_column": label_column_setting(),
             "sets": Setting((), "The folders under data.root to use. Unset, all that are recognised."),
         },
-        shots=Setting((1, 4, 16), "The numbers of pictures of each class.", NOT_NEGATIVE),
+        shots=Setting((1, 4, 16), "The numbers of pictures of each class, one for each column.", NOT_NEGATIVE),
         seeds=Setting((1, 2, 3), "The seeds that each cell is averaged over.", Range(least=0, most=2**30)),
+        seed=Setting(0, "Has no effect on a table, whose runs take theirs from seeds.", Range(least=0, most=2**30)),
     )

@@ -12,7 +12,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from imaginefsl_jax import __version__, usage
-from imaginefsl_jax.config import checked, declared, load_config, user_settings
+from imaginefsl_jax.config import checked, load_config, user_settings
+from imaginefsl_jax.config.commands import main_inputs, program
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.setting import is_truth
 
@@ -21,7 +22,7 @@ _SINGLE_HOST_JOBS = ("synthesize", "pack", "export", "ofdb_generate")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(usage=f"{usage.program()} JOB [INPUT ...]", add_help=False, allow_abbrev=False)
+    parser = argparse.ArgumentParser(usage=f"{program()} JOB [INPUT ...]", add_help=False, allow_abbrev=False)
     parser.add_argument("--config")
     parser.add_argument("--workdir")
     parser.add_argument("-h", "--help", action="store_true")
@@ -38,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 _run(read_command(name, rest), arguments.workdir)
             else:
                 print(usage.overview(), flush=True)
-                print(f"\nError: Name a job first, as in: {usage.program()} instant photos/", file=sys.stderr)
+                print(f"\nError: Name a job first, as in: {program()} instant photos/", file=sys.stderr)
                 return 2
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -52,7 +53,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def read_command(name: str, words: Sequence[str]) -> ConfigDict:
     """The config with its main inputs, `--config.KEY=VALUE`, `--config.KEY VALUE` and a bare key, which means True."""
     config = load_config(name)
-    switches = [key for key, value in user_settings(config).items() if isinstance(value, bool)]
+    known = user_settings(config)
+    switches = [key for key, value in known.items() if isinstance(value, bool)]
     overrides: dict[str, str] = {}
     inputs: list[str] = []
     waiting = None
@@ -62,7 +64,9 @@ def read_command(name: str, words: Sequence[str]) -> ConfigDict:
             overrides[key] = value if equals else "True"
             waiting = None if equals else key
         elif word.startswith("--"):
-            raise UserError(f"Unknown option {word}. Settings are written like this: --config.{word[2:]}")
+            typed, equals, value = word[2:].partition("=")
+            key = typed if typed in known else next((key for key in known if key.endswith(f".{typed}")), typed)
+            raise UserError(f"Unknown option {word}. Settings are written like this: --config.{key}{equals}{value}")
         elif waiting and (waiting not in switches or is_truth(word)):
             overrides[waiting], waiting = word, None
         else:
@@ -73,7 +77,7 @@ def read_command(name: str, words: Sequence[str]) -> ConfigDict:
 
 def _placed(config: ConfigDict, words: Sequence[str], given: Mapping[str, str]) -> dict[str, str]:
     """The setting that each main input goes to. Optional ones are filled last."""
-    inputs = usage.main_inputs(declared(config))
+    inputs = main_inputs(config)
     open_keys = [key for key in inputs if key not in given]
     if len(words) > len(open_keys):
         raise UserError(
@@ -94,7 +98,9 @@ def _run(config: ConfigDict, workdir: str | None) -> None:
     process.keep_compilations()
     results = jobs.run(config, workdir=workdir)
     if hosts.is_leader():
-        print(summary(results))
+        # A dry run makes no workdir, and a console may be unable to show a name.
+        text, encoding = summary(config, {"workdir": workdir} | results), sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 @contextlib.contextmanager

@@ -112,6 +112,12 @@ def plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def as_typed(value: Any) -> str:
+    """The text that `convert` reads as this value."""
+    value = plain(value)
+    return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+
+
 def is_truth(word: str) -> bool:
     return word.lower() in _TRUTH
 

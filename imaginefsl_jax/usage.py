@@ -1,30 +1,32 @@
 """What `--help` prints."""
 
 import ast
-import os
 import re
-import sys
 import textwrap
 
 from imaginefsl_jax.config import config_file, config_names, declared, load_config, user_settings
+from imaginefsl_jax.config.commands import main_inputs, option, program
+from imaginefsl_jax.config.terms import terms_in
 from imaginefsl_jax.setting import Range, Setting
 
 # A name that ends in a slash stands for the configs in that folder.
 _GROUPS = {
     "Classify your pictures": ("instant", "predict", "suggest", "evaluate", "export"),
-    "ImagineFSL": ("quickstart", "finetune", "finetune_lora", "synthesize", "homdino", "homdino_fixed_mask", "pack"),
+    "ImagineFSL, which trains a small adapter on frozen CLIP": (
+        *("quickstart", "finetune", "finetune_lora", "finetune_bank"),
+        *("synthesize", "homdino", "homdino_fixed_mask", "pack"),
+    ),
     "The paper's tables and figures": ("table", "figures"),
-    "Fractal pretraining (OFDB)": ("ofdb_generate", "ofdb_pretrain", "ofdb_finetune", "ofdb_prune"),
+    "Pretraining on fractals (OFDB, the one-instance fractal database)": (
+        *("ofdb_generate", "ofdb_pretrain", "ofdb_finetune", "ofdb_prune"),
+    ),
     "Baselines": ("baselines/",),
     "Ablations": ("ablations/",),
     "Other jobs": ("",),
 }
+_RARELY_SET = ("seed", "precision", "cache", "chunk_size", "checkpoint_every", "log_every")
+_WORKDIR = "The folder for the results. The same command resumes a run there. Unset, a folder under runs/."
 _WIDTH = 118
-
-
-def program() -> str:
-    """The command as the user typed it."""
-    return f"python {sys.argv[0]}" if os.path.basename(sys.argv[0]) == "main.py" else "imaginefsl"
 
 
 def overview() -> str:
@@ -37,7 +39,7 @@ def overview() -> str:
         f"  {command} predict runs/birds new/                 # labels new pictures",
         "",
         "JOB is a name below or the path of a config, and may be written --config=JOB. JOB --help explains its",
-        "inputs and settings, and --version prints the release.",
+        "inputs, settings and terms, and --version prints the release.",
     ]
     for title, members in _GROUPS.items():
         names = [name for member in members for name in remaining if _belongs(name, member)]
@@ -49,27 +51,28 @@ def overview() -> str:
 
 def job_help(name: str) -> str:
     config, command = load_config(name), program()
-    rules = declared(config)
-    inputs = main_inputs(rules)
-    lines = [
-        " ".join(["usage:", command, name, *input_names(inputs), "[--workdir=DIR] [--config.KEY=VALUE ...]"]),
-        "",
-        _as_typed(_docstring(name), command),
-        "",
-        "Settings and their defaults:",
-    ]
-    values = user_settings(config)
-    for key in dict.fromkeys([*inputs, *values]):
-        value = values[key]
-        shown = ",".join(map(str, value)) if isinstance(value, tuple | list) else "" if value is None else str(value)
-        lines.append(f"  --config.{key}=" + (f'"{shown}"' if " " in shown else shown))
-        lines += textwrap.wrap(_meaning(key, rules), _WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6)
+    rules, inputs, values = declared(config), main_inputs(config), user_settings(config)
+    usage = ["usage:", command, name, *input_names(inputs), "[--workdir=DIR] [--config.KEY=VALUE ...]"]
+    lines = [" ".join(usage), "", _as_typed(_docstring(name), command)]
+
+    def entry(key: str) -> tuple[str, str]:
+        shown = option(key, "" if values[key] is None else values[key])
+        return f"{key.upper()}, or {shown}" if key in inputs else shown, _meaning(key, rules)
+
+    own = sorted(values.keys() - inputs.keys() - set(_RARELY_SET), key=lambda key: (not key.startswith("data."), key))
+    sections = {
+        "Inputs and results": [*map(entry, inputs), ("--workdir=DIR", _WORKDIR)],
+        "Settings and their defaults": [entry(key) for key in own],
+        "Rarely needed": [entry(key) for key in _RARELY_SET if key in values],
+    }
+    for title, entries in sections.items():
+        lines += ["", f"{title}:"] * bool(entries)
+        for typed, meaning in entries:
+            lines += [f"  {typed}", *textwrap.wrap(meaning, _WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6)]
+    if terms := terms_in("\n".join(lines)):
+        width = max(map(len, terms))
+        lines += ["", "Terms:", *(f"  {term:{width}}  {meaning}" for term, meaning in terms.items())]
     return "\n".join(lines)
-
-
-def main_inputs(rules: dict[str, Setting]) -> dict[str, Setting]:
-    """The settings that the short form gives by position, in order."""
-    return {key: rules[key] for key in sorted(rules, key=lambda key: rules[key].place) if rules[key].place}
 
 
 def input_names(inputs: dict[str, Setting]) -> list[str]:
@@ -96,4 +99,4 @@ def _docstring(name: str) -> str:
 
 def _as_typed(text: str, command: str) -> str:
     """A config's examples are written for a checkout."""
-    return re.sub(r"python main\.py --config=configs/(\S+)\.py", lambda found: f"{command} {found[1]}", text)
+    return re.sub(r"python main\.py (?:--config=configs/(\S+)\.py)?", lambda found: f"{command} {found[1] or ''}", text)

@@ -1,6 +1,7 @@
 import importlib
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -9,11 +10,11 @@ import time
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from imaginefsl_jax import UserError, __version__, cli
-from imaginefsl_jax.config import config_names, load_config, user_settings
+from imaginefsl_jax import UserError, __version__, cli, usage
+from imaginefsl_jax.config import commands, config_names, load_config, user_settings
 from imaginefsl_jax.errors import require
 from imaginefsl_jax.jobs import WORKFLOWS
 
@@ -65,7 +66,7 @@ def test_main_inputs_go_to_their_settings(command, expected):
 
 def test_the_short_form_runs_a_job(colours, tmp_path, capsys):
     assert cli.main(["pack", str(colours), "--workdir", str(tmp_path / "out")]) == 0
-    assert "num_images: 52" in capsys.readouterr().out
+    assert f"Packed 52 pictures from {colours} into 3 files." in capsys.readouterr().out
     assert cli.main(["predict", "run", "a.jpg", "b.jpg"]) == 1
     assert "predict takes [MODEL] IMAGES. Put quotes" in capsys.readouterr().err
 
@@ -90,7 +91,37 @@ def test_every_config_loads_and_explains_itself(name, capsys):
     shown = capsys.readouterr().out
     assert f"    imaginefsl {name}" in shown and "main.py" not in shown
     for key in user_settings(load_config(name)):
-        assert re.search(rf"\n  --config\.{re.escape(key)}=.*\n      \w+\W", shown), f"{key} has no meaning."
+        assert re.search(rf"\n  (\S+, or )?--config\.{re.escape(key)}=.*\n      \w+\W", shown), f"{key} has no meaning."
+
+
+@pytest.mark.parametrize("name", config_names())
+def test_the_examples_in_a_jobs_help_are_read(name):
+    examples = re.findall(r"^    imaginefsl (.*)", usage.job_help(name).replace("\\\n", ""), re.MULTILINE)
+    assert examples
+    for typed in examples:
+        job, *words = shlex.split(re.sub(r"[][]|--workdir=\S+", "", typed))
+        assert cli.read_command(job, words).job == load_config(name).job
+
+
+def test_a_jobs_help_explains_the_terms_in_it():
+    explained = re.findall(r"^  (\S+)  ", usage.job_help("homdino").partition("\nTerms:")[2], re.MULTILINE)
+    assert {"adapter", "HoM", "HoM-DINO", "teacher"} <= set(explained) and "LoRA" not in explained
+
+
+def test_an_option_without_its_prefix_is_written_out():
+    with pytest.raises(UserError, match=r"like this: --config\.data\.shots=4"):
+        cli.read_command("instant", ["photos/", "--shots=4"])
+
+
+PATHS = st.text(min_size=1).filter(lambda text: not text.startswith("~/"))
+
+
+@given(st.just("") | PATHS, PATHS, st.booleans())
+@example("-run", "--all of them", True)
+def test_a_written_command_is_read_back(model, images, sort):
+    values = {"model": model, "images": images, "sort": sort}
+    _, job, *words = shlex.split(commands.command("predict", values))
+    assert user_settings(cli.read_command(job, words)) == user_settings(load_config("predict", values))
 
 
 @given(st.text().filter(lambda text: not text.startswith("~/")), st.integers(1, 10**6), st.floats(0, 1))

@@ -1,6 +1,6 @@
 """HoM-DINO on part of a real or generated base set (Table S-9a).
 
-    python main.py --config=configs/ablations/base_set_size.py --config.data.root=IMAGENET --config.data.shots=300
+    python main.py ablations/base_set_size IMAGENET --config.data.shots=300
 
 data.shots counts the pictures of each class or, in a set with view folders, its captions.
 """

@@ -1,6 +1,6 @@
 """ImagineFSL from an adapter that was pretrained with a text adapter (Table S-7a).
 
-    python main.py --config=configs/ablations/finetune_text.py --config.data.root=PHOTOS \\
+    python main.py ablations/finetune_text PHOTOS \\
         --config.data.shots=16 --config.pretrained=HOMDINO_TEXT_RUN
 
 docs/baselines.md has the recipe.

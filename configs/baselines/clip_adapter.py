@@ -1,6 +1,6 @@
-"""CLIP-Adapter: learns a small bottleneck on CLIP's image embedding.
+"""CLIP-Adapter: learns a small bottleneck on CLIP's picture embedding.
 
-    python main.py --config=configs/baselines/clip_adapter.py --config.data.root=PHOTOS --config.data.shots=16
+    python main.py baselines/clip_adapter PHOTOS --config.data.shots=16
 
 `pretrained` is a run of this same config on a base set, as in Table S-8. See docs/baselines.md.
 """

@@ -1,6 +1,6 @@
 """CoOp: learns the words of the prompt that comes before each class's name.
 
-    python main.py --config=configs/baselines/coop.py --config.data.root=PHOTOS --config.data.shots=16
+    python main.py baselines/coop PHOTOS --config.data.shots=16
 
 `pretrained` is a run of this same config on a base set, as in Table S-8. See docs/baselines.md.
 """

@@ -1,8 +1,8 @@
-"""DINOv2 pretraining of the adapter: HoM-DINO with CLS alone as the representation.
+"""DINOv2 pretraining of the adapter: HoM-DINO with the class token (CLS) in place of the moments.
 
-    python main.py --config=configs/baselines/dinov2.py --config.data.root=BASE_SET
+    python main.py baselines/dinov2 BASE_SET
 
-Give the run to finetune as `pretrained`. docs/baselines.md has the recipe.
+Give its workdir to finetune as `pretrained`. docs/baselines.md has the recipe.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,6 @@
-"""DISEF's fine-tuning: LoRA on the queries and values of both of CLIP's towers.
+"""DISEF's fine-tuning: low-rank updates (LoRA) of the queries and values of both of CLIP's towers.
 
-    python main.py --config=configs/baselines/disef.py --config.data.root=PHOTOS --config.data.shots=16
+    python main.py baselines/disef PHOTOS --config.data.shots=16
 
 `pretrained` is a run of this same config on a base set, as in Table S-8. See docs/baselines.md.
 """

@@ -1,8 +1,8 @@
-"""Logistic regression on CLIP's image embeddings.
+"""Logistic regression on CLIP's picture embeddings.
 
-    python main.py --config=configs/baselines/linear_probe.py --config.data.root=PHOTOS --config.data.shots=16
+    python main.py baselines/linear_probe PHOTOS --config.data.shots=16
 
-What is left unset is chosen on the validation pictures, if there are any. See docs/baselines.md.
+See docs/baselines.md.
 """
 
 from ml_collections import ConfigDict

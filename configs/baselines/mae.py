@@ -1,8 +1,8 @@
-"""MAE pretraining of the adapter, with a decoder of one block.
+"""Masked autoencoder (MAE) pretraining of the adapter, with a decoder of one block.
 
-    python main.py --config=configs/baselines/mae.py --config.data.root=BASE_SET
+    python main.py baselines/mae BASE_SET
 
-Give the run to finetune as `pretrained`. docs/baselines.md has the recipe.
+Give its workdir to finetune as `pretrained`. docs/baselines.md has the recipe.
 """
 
 from ml_collections import ConfigDict

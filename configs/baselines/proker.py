@@ -1,8 +1,8 @@
 """ProKeR: kernel ridge regression on what zero-shot CLIP gets wrong.
 
-    python main.py --config=configs/baselines/proker.py --config.data.root=PHOTOS --config.data.shots=16
+    python main.py baselines/proker PHOTOS --config.data.shots=16
 
-What is left unset is chosen on the validation pictures, if there are any. See docs/baselines.md.
+See docs/baselines.md.
 """
 
 from ml_collections import ConfigDict

@@ -1,8 +1,8 @@
 """Supervised pretraining of the adapter on the base set's classes.
 
-    python main.py --config=configs/baselines/supervised.py --config.data.root=BASE_SET
+    python main.py baselines/supervised BASE_SET
 
-Give the run to finetune as `pretrained`. docs/baselines.md has the recipe.
+Give its workdir to finetune as `pretrained`. docs/baselines.md has the recipe.
 """
 
 from ml_collections import ConfigDict

@@ -1,8 +1,8 @@
 """SynCLR pretraining of the adapter: four pictures of each caption as positives, with masked patches.
 
-    python main.py --config=configs/baselines/synclr.py --config.data.root=BASE_SET
+    python main.py baselines/synclr BASE_SET
 
-Give the run to finetune as `pretrained`. docs/baselines.md has the recipe.
+Give its workdir to finetune as `pretrained`. docs/baselines.md has the recipe.
 """
 
 from ml_collections import ConfigDict

@@ -1,8 +1,8 @@
 """Tip-Adapter without training: CLIP's logits plus the votes of similar shots.
 
-    python main.py --config=configs/baselines/tip_adapter.py --config.data.root=PHOTOS --config.data.shots=16
+    python main.py baselines/tip_adapter PHOTOS --config.data.shots=16
 
-What is left unset is chosen on the validation pictures, if there are any. See docs/baselines.md.
+See docs/baselines.md.
 """
 
 from ml_collections import ConfigDict

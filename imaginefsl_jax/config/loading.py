@@ -13,7 +13,7 @@ from ml_collections import ConfigDict, FrozenConfigDict
 from imaginefsl_jax.config.shared import few_shot_settings
 from imaginefsl_jax.disk.resources import CONFIGS
 from imaginefsl_jax.errors import UserError, abridged, check_choice
-from imaginefsl_jax.setting import Setting, convert, describe, plain
+from imaginefsl_jax.setting import Setting, as_typed, convert, describe, plain
 
 # The jobs whose `method` picks the code that reads their other settings.
 _JOBS_WITH_METHODS = ("few_shot", "homdino")
@@ -63,7 +63,7 @@ def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
             raise UserError(f"{key} must be {describe(group.get_type(leaf))}, not {value!r}.") from error
         _check_value(key, group[leaf], rules)
     if collector is not None and passed_on:
-        words = [shlex.quote(f"{key}={_as_typed(value)}") for key, value in passed_on.items()]
+        words = [shlex.quote(f"{key}={as_typed(value)}") for key, value in passed_on.items()]
         collector.set(" ".join([collector.get(), *words]).strip())
     return config
 
@@ -131,11 +131,6 @@ def option_words(text: str) -> dict[str, str]:
 def _group_of(config: ConfigDict, key: str) -> tuple[ConfigDict, str]:
     groups, _, leaf = key.rpartition(".")
     return config[groups] if groups else config, leaf
-
-
-def _as_typed(value: Any) -> str:
-    value = plain(value)
-    return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
 
 
 def _rule(key: str, rules: Mapping[str, Setting]) -> Setting | None:

@@ -27,7 +27,11 @@ def automatic(kind: type) -> Any:
 
 def precision_setting() -> Setting:
     choices = ("auto", "float32", "bfloat16", "float16")
-    return Setting("auto", "The operands of matrix products; auto suits the device.", choices)
+    return Setting(
+        "auto",
+        "The number type of the arithmetic. 16 bits are faster where the device has them, and auto chooses.",
+        choices,
+    )
 
 
 def clip_setting() -> Setting:
@@ -38,16 +42,42 @@ def moved_clip_setting() -> Setting:
     return Setting("", "Where the model's frozen weights are, if they have moved.")
 
 
+def moved_towers_setting() -> Setting:
+    return Setting((), "Where the weights of the model's picture-only towers are, in order, if they have moved.")
+
+
+def model_setting(optional: bool = False) -> Setting:
+    return Setting("", "The workdir of a run, or its model/ folder.", place=1, optional=optional)
+
+
+def shots_setting(allowed: Range) -> Setting:
+    return Setting(int, "The pictures of each class to learn from. Unset, all are used.", allowed)
+
+
+def method_setting(method: str) -> Setting:
+    return Setting(method, "The method that runs. To use another one, choose its job.")
+
+
+def steps_setting() -> Setting:
+    return Setting(int, "The training steps, in place of epochs.", COUNT)
+
+
+def warmup_setting(share: float) -> Setting:
+    return Setting(share, "The share of the steps over which the learning rate rises.", SHARE)
+
+
 def cache_setting() -> Setting:
     return Setting(True, "Keeps the pictures' frozen features in your cache folder, so that each is encoded once.")
 
 
 def label_column_setting() -> Setting:
-    return Setting("", "The column of a table that has the labels, where that cannot be told.")
+    return Setting("", "For pictures listed in a table, the column with the labels. Unset, it is detected.")
 
 
 def templates_setting() -> Setting:
-    return Setting("", 'The prompts: one such as "a photo of a {}.", a file of them, or ensemble.')
+    return Setting(
+        "", 'The prompts: one such as "a photo of a {}.", a text file of them, or ensemble for a bundled list.'
+    )
 
 
 def drop_path_setting(rate: float) -> Setting:
@@ -71,20 +101,27 @@ def loop_settings(checkpoint_every: int, log_every: int = 10) -> dict[str, Any]:
 def few_shot_settings(method: str, **keys: Any) -> ConfigDict:
     """The config of a few-shot method: what all of them take, and its own keys."""
     data = {
-        "root": Setting("", "The labelled pictures: a folder for each class, a table or tfds:NAME.", place=1),
-        "label_column": label_column_setting(),
-        "shots": Setting(int, "The pictures of each class to learn from. Unset, all are used.", NOT_NEGATIVE),
-        "val_shots": Setting(
-            int, "The validation pictures of each class. Unset, min(data.shots, 4), or else all.", NOT_NEGATIVE
+        "root": Setting(
+            "",
+            "The labelled pictures: a folder with a folder for each class, a table of paths and labels, or "
+            "tfds:NAME from TensorFlow Datasets.",
+            place=1,
         ),
-        "synthetic": Setting("", "Generated pictures to learn from as well, matched by class name."),
-        "names": Setting("", "A file that gives the classes their names for the prompts."),
+        "label_column": label_column_setting(),
+        "shots": shots_setting(NOT_NEGATIVE),
+        "val_shots": Setting(
+            int,
+            "The validation pictures of each class to use. Unset, as many as data.shots up to 4, or all without it.",
+            NOT_NEGATIVE,
+        ),
+        "synthetic": Setting("", "Generated pictures to learn from as well, such as a workdir of synthesize."),
+        "names": Setting("", "A file of names for the prompts, for classes whose labels are not plain words."),
         "templates": templates_setting(),
         "descriptions": Setting("", "A JSON file with sentences about each class, which join its prompts."),
         "targets": Setting((), "More labelled sets to score the model on."),
     }
     common = {
-        "method": _method_setting(method),
+        "method": method_setting(method),
         "data": data,
         "clip": clip_setting(),
         "precision": precision_setting(),
@@ -95,7 +132,9 @@ def few_shot_settings(method: str, **keys: Any) -> ConfigDict:
             ("auto", "whole", "centre"),
         ),
         "cache": cache_setting(),
-        "base_to_new": Setting(False, "Learns the first half of the classes, and scores each half alone."),
+        "base_to_new": Setting(
+            False, "Learns only the first half of the classes (base), and scores them and the rest (new) apart."
+        ),
     }
     return settings("few_shot", **common | keys)
 
@@ -105,16 +144,25 @@ def training_settings(
 ) -> dict[str, Any]:
     """The keys of a few-shot method that trains. `search` lists the values to try for some of them."""
     switches = {
-        "enabled": Setting(search.get("enabled", False), "Tries the search lists, and keeps the best on validation."),
+        "enabled": Setting(
+            search.get("enabled", False),
+            "Tries the values in the search lists, and keeps the model that is best on the validation pictures.",
+        ),
         "exhaustive": Setting(
             search.get("exhaustive", True), "Runs every trial to its end, instead of stopping the worse ones early."
         ),
     }
     return loop_settings(checkpoint_every=200) | {
-        "pretrained": Setting("", "A pretraining run to start from. Without one, training starts from random weights."),
-        "steps": _steps_setting(),
+        "pretrained": Setting(
+            "", "The workdir of a pretraining run to start from. Unset, training starts from random weights."
+        ),
+        "steps": steps_setting(),
         "epochs": Setting(epochs, "The passes over the pictures, each of at least 20 steps.", COUNT),
-        "batch_size": Setting(int, "The pictures in a step. Unset, 32, or the paper's 128 for large sets.", COUNT),
+        "batch_size": Setting(
+            int,
+            "The pictures in a step. Unset, 32, or the paper's 128 from 2,560 pictures up (1,280 with generated ones).",
+            COUNT,
+        ),
         "learning_rate": Setting(learning_rate, "The highest learning rate.", NOT_NEGATIVE),
         "weight_decay": weight_decay_setting(weight_decay),
         "real_weight": _real_weight_setting(),
@@ -128,9 +176,9 @@ def training_settings(
 
 def lora_settings() -> dict[str, Any]:
     return {
-        "lora_rank": Setting(16, "The rank of the updates to the attention.", COUNT),
-        "lora_alpha": Setting(32.0, "The updates are scaled by this over their rank.", POSITIVE),
-        "lora_dropout": Setting(0.1, "The dropout on the updates' inputs.", DROP_RATE),
+        "lora_rank": Setting(16, "The rank of LoRA's updates to the attention.", COUNT),
+        "lora_alpha": Setting(32.0, "LoRA's updates are multiplied by this and divided by their rank.", POSITIVE),
+        "lora_dropout": Setting(0.1, "The dropout on the inputs of LoRA's updates.", DROP_RATE),
     }
 
 
@@ -151,12 +199,12 @@ def base_set_settings(epochs: int, batch_size: str, learning_rate: str) -> dict[
     """The keys of every way to pretrain the adapter. The two texts say what those settings are when unset."""
     return loop_settings(checkpoint_every=500) | {
         "data": {
-            "root": Setting("", "The base set. Without one, fractals stand in.", place=1),
+            "root": Setting("", "The base set. Without one, fractals stand in.", place=1, optional=True),
             "label_column": label_column_setting(),
             "fractal_categories": Setting(1000, "The number of fractals that stand in.", COUNT),
         },
         "clip": clip_setting(),
-        "steps": _steps_setting(),
+        "steps": steps_setting(),
         "epochs": Setting(epochs, "The passes over the base set.", COUNT),
         "batch_size": Setting(int, f"The examples in a step. Unset, {batch_size}.", COUNT),
         "learning_rate": Setting(float, f"The highest learning rate. Unset, {learning_rate}.", NOT_NEGATIVE),
@@ -168,9 +216,9 @@ def pretraining_settings(
 ) -> ConfigDict:
     """The config of another way to pretrain the adapter. `unset` describes its batch size and its learning rate."""
     common: dict[str, Any] = base_set_settings(100, *unset) | {
-        "method": _method_setting(method),
+        "method": method_setting(method),
         "adapter": adapter_settings(pooling),
-        "warmup": Setting(0.05, "The share of the steps over which the learning rate rises.", SHARE),
+        "warmup": warmup_setting(0.05),
         "weight_decay": weight_decay_setting(0.05),
     }
     for key, value in keys.items():
@@ -190,7 +238,7 @@ def teacher_settings(momentum: float) -> dict[str, Any]:
             "prototypes": Setting(4096, "The number of prototypes.", Range(least=2)),
         },
         "teacher_momentum": Setting(momentum, "The share of the teacher that a step keeps. It rises to 1.", SHARE),
-        "mim_weight": Setting(1.0, "The weight of the loss on masked patches.", NOT_NEGATIVE),
+        "mim_weight": Setting(1.0, "The weight of the loss on hidden patches (masked image modelling).", NOT_NEGATIVE),
     }
 
 
@@ -198,16 +246,12 @@ def adapter_settings(pooling: str = "") -> dict[str, Any]:
     """Unset, these follow the pretrained adapter or else the paper."""
     return {
         "depth": Setting(int, "The adapter's blocks. Unset, the pretrained adapter's, or else the paper's.", COUNT),
-        "pooling": Setting(pooling, "How tokens become one vector. Unset, the pretrained adapter's way, or else hom."),
+        "pooling": Setting(
+            pooling,
+            "How a picture's features become one vector: hom for HoM, cls for CLS alone, or another in "
+            "docs/baselines.md. Unset, as in the pretrained adapter, or else hom.",
+        ),
     }
-
-
-def _method_setting(method: str) -> Setting:
-    return Setting(method, "The method that runs. To use another one, choose its config.")
-
-
-def _steps_setting() -> Setting:
-    return Setting(int, "The length of the run, in place of epochs.", COUNT)
 
 
 def _real_weight_setting() -> Setting:

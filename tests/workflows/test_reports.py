@@ -24,7 +24,6 @@ from imaginefsl_jax.models.model_store import About
 from imaginefsl_jax.workflows.reports import evidence
 from imaginefsl_jax.workflows.reports.fit_page import write_report
 from imaginefsl_jax.workflows.reports.prediction_pages import write_contact_sheet, write_predictions_page
-from imaginefsl_jax.workflows.reports.summary import summary
 
 WHOLE = Preprocessing(Framing(32, "whole"))
 MARKUP = '<script>"&'
@@ -183,21 +182,3 @@ def test_a_fit_ends_in_sentences_and_a_refit_runs_no_tower_for_its_maps(tiny_cli
     monkeypatch.setattr(evidence, "_patches", lambda model, pixels: pytest.fail("The tower ran again."))
     page = fit("second")
     assert paths(section(page, "Suspect labels"))[0].endswith("misfiled.png") and "Where the evidence lay" in page
-
-
-@pytest.mark.parametrize(
-    ("results", "words"),
-    [
-        ({"accuracy": 0.0, "zero_shot_accuracy": 50.0, "num_test": 1}, "on 1 test picture is 0.0%, against 50.0%"),
-        ({"accuracy": None, "zero_shot_accuracy": None, "num_test": 0, "num_train": 2}, "was not measured"),
-        ({"accuracy": 5.0, "zero_shot_accuracy": None, "num_test": 9, "warning": "Odd."}, "html\nWarning: Odd."),
-        (
-            {"num_predicted": 1200, "num_unknown": 3, "predictions": "p.csv"},
-            "1,200 pictures, listed in p.csv\nMarked 3",
-        ),
-        ({"num_suggested": 2, "suggestions": "s", "contact_sheet": "c", "unreadable": ["a"]}, "could not be read: a"),
-        ({"loss": 0.123456, "rows": [1]}, "loss: 0.1235\nworkdir: run"),
-    ],
-)
-def test_the_summary_of_each_kind_of_job(results, words):
-    assert words in summary(results | {"workdir": "run"})
