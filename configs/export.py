@@ -9,7 +9,7 @@ model is a workdir, its model/ folder, one checkpoint's folder, or one of the au
     timm          an OFDB network
     transformers  CLIP with the update of finetune_lora merged in
 
-Set clip and towers only if the model's frozen weights have moved. See docs/pytorch.md.
+Set clip and towers only if the model's frozen weights have moved. See docs/export.md.
 """
 
 from ml_collections import ConfigDict
