@@ -110,4 +110,4 @@ def of_export(config: ConfigDict, results: Mapping[str, Any]) -> Iterator[str]:
     elif config.format == "standalone":
         yield label_next(folder)
     else:
-        yield "Next, give them to the authors' code, as docs/pytorch.md describes."
+        yield "Next, give them to the authors' code, as docs/export.md describes."
