@@ -54,7 +54,7 @@ def get_config() -> ConfigDict:
         images=model("The model that draws the pictures. Unset, Stable Diffusion 3 Medium.", batch_size=1)
         | {
             "size": Setting(0, "The side of the pictures that it draws; 0 is the model's own.", NOT_NEGATIVE),
-            "steps": Setting(0, "Its denoising steps; 0 is the model's own.", NOT_NEGATIVE),
+            "steps": Setting(0, "Its denoising steps; 0 is the model's own if known, or its pipeline's.", NOT_NEGATIVE),
             "keep_size": Setting(512, "The shorter side that files shrink to; 0 keeps their size.", NOT_NEGATIVE),
         },
         network={

@@ -131,6 +131,17 @@ class Endpoint(Generic[Result]):
 
 class ChatEndpoint(Endpoint[Reply]):
     def _call(self, client: Any, request: Request) -> Reply:
+        try:
+            return self._chat(client, request)
+        except require("openai", "synthesis").BadRequestError as error:
+            # OpenAI's reasoning models take no temperature, and only this answer tells which models those are.
+            if error.param != "temperature" or not str(error.code).startswith("unsupported"):
+                raise
+        logger.warning("%s takes no temperature but its own, so none is sent.", self._settings.model)
+        self._options["temperature"] = None
+        return self._chat(client, request)
+
+    def _chat(self, client: Any, request: Request) -> Reply:
         # OpenAI's reasoning models reject max_tokens, and Ollama ignores its successor.
         limit = "max_completion_tokens" if self._official else "max_tokens"
         response = client.chat.completions.with_raw_response.create(

@@ -12,10 +12,12 @@ from PIL import Image
 from imaginefsl_jax.errors import UserError, check_choice, require
 from imaginefsl_jax.synthesis.backends import Request, parse_options
 from imaginefsl_jax.synthesis.replies import Reply
+from imaginefsl_jax.synthesis.samplers import is_named_for_few_steps, known_sampling
 
 Result = TypeVar("Result")
 DEFAULT_PIPELINE = "stabilityai/stable-diffusion-3-medium-diffusers"
 _TOP_P = 0.9
+_STEPS, _FEW_STEPS = "num_inference_steps", 10
 
 
 class LocalModel(Generic[Result]):
@@ -124,6 +126,12 @@ class LocalPipeline(LocalModel[Image.Image]):
                 f"{type(pipeline).__name__} takes no {', '.join(unknown)}. Choose a text-to-image pipeline, "
                 f"and check --config.{self._key}.options."
             )
+        usual = accepted[_STEPS].default if _STEPS in accepted else None
+        if is_named_for_few_steps(name) and _STEPS not in self._arguments and (usual or 0) > _FEW_STEPS:
+            raise UserError(
+                f"By its name, {name} is made for a few steps, but its pipeline would take {usual}. Set "
+                f"--config.{self._key}.steps, and guidance_scale in --config.{self._key}.options."
+            )
         pipeline.set_progress_bar_config(disable=True)
         if self._local.offload and device != "cpu":
             pipeline.enable_model_cpu_offload(device=device)
@@ -143,9 +151,13 @@ class LocalPipeline(LocalModel[Image.Image]):
         except ValueError as error:
             raise UserError(f"{error}\nCheck --config.{self._key}.size and --config.{self._key}.options.") from None
 
-    @property
+    @functools.cached_property
     def _arguments(self) -> dict[str, Any]:
-        """What the user chose; the pipeline's own defaults cover the rest."""
+        """What the user chose, over what the model's makers advise. The pipeline's defaults cover the rest."""
         size, steps = self._settings.size, self._settings.steps
-        chosen = {"height": size, "width": size, "num_inference_steps": steps}
-        return {name: value for name, value in chosen.items() if value} | self._options
+        chosen = {"height": size, "width": size, _STEPS: steps}
+        return (
+            known_sampling(self._settings.model)
+            | {name: value for name, value in chosen.items() if value}
+            | self._options
+        )

@@ -22,9 +22,11 @@ from imaginefsl_jax.synthesis.endpoints import ChatEndpoint, ImageEndpoint
 from imaginefsl_jax.synthesis.factor_files import gather_descriptions, read_given_factors, shared_factors
 from imaginefsl_jax.synthesis.local_models import LocalLanguageModel, LocalPipeline
 from imaginefsl_jax.synthesis.presets import Preset, load_preset, preset_for
+from imaginefsl_jax.synthesis.replies import Reply
 from imaginefsl_jax.synthesis.review import Scorer, review
 from imaginefsl_jax.synthesis.stage_files import Lists, read_stamped, write_stamped
 from imaginefsl_jax.synthesis.texts import TEXT_STAGES, TextStages
+from imaginefsl_jax.synthesis.trials import TriedFirst, tried_for_images, tried_for_text
 from imaginefsl_jax.synthesis.verdicts import Rules
 
 logger = logging.getLogger(__name__)
@@ -46,31 +48,44 @@ class SynthesisPlan:
 
     @classmethod
     def from_config(cls, config: ConfigDict) -> "SynthesisPlan":
-        def asker(key: str) -> Asker | None:
+        def asker(key: str, later: TriedFirst | None) -> tuple[Asker, TriedFirst]:
             model = config[key]
-            if model.url:
-                return Asker(model.model, ChatEndpoint(model, key, config.network), config.attempts, config.dry_run)
-            if model.model:
-                return Asker(model.model, LocalLanguageModel(model, key, config.local), config.attempts, config.dry_run)
-            return None
+            backend: Backend[Reply] = (
+                ChatEndpoint(model, key, config.network) if model.url else LocalLanguageModel(model, key, config.local)
+            )
+            tried = tried_for_text(backend, key, later)
+            return Asker(model.model, tried, config.attempts, config.dry_run), tried
 
         classes, dataset_name = read_classes(config.classes)
         recipe = load_preset(config.preset or preset_for(dataset_name), config.domain)
         given = read_given_factors(config.factors, classes) if config.factors else {}
-        strong = asker("llm")
-        if not strong and len(given) < len(classes):
-            logger.info("With no llm.model, classes get general factors unless a factor file lists their own.")
-        # Sketches and renditions have fixed captions (section B.4).
-        small = (asker("caption_llm") or strong) if recipe.style == "photo" else None
-        generator: Backend[Image.Image] = (
+        generator = tried_for_images(
             ImageEndpoint(config.images, "images", config.network)
             if config.images.url
             else LocalPipeline(config.images, "images", config.local)
         )
+        # The models are made last first, since each one's trial goes on to that of the next.
+        later: TriedFirst | None = generator if _includes(config, "images") else None
+        strong = small = None
+        # Sketches and renditions have fixed captions (section B.4).
+        asks_for_captions = recipe.style == "photo"
+        if asks_for_captions and (config.caption_llm.url or config.caption_llm.model):
+            small, tried = asker("caption_llm", later)
+            later = tried if _includes(config, "captions") else None
+        if config.llm.url or config.llm.model:
+            strong, _ = asker("llm", later)
+        elif len(given) < len(classes):
+            logger.info("With no llm.model, classes get general factors unless a factor file lists their own.")
+        if asks_for_captions:
+            small = small or strong
         return cls(config, classes, recipe, given, strong, small, generator)
 
     def includes(self, stage: str) -> bool:
-        return STAGES.index(stage) <= STAGES.index(self.config.until)
+        return _includes(self.config, stage)
+
+
+def _includes(config: ConfigDict, stage: str) -> bool:
+    return STAGES.index(stage) <= STAGES.index(config.until)
 
 
 class Pipeline:

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import io
+import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -16,6 +17,9 @@ from imaginefsl_jax.inputs.crops import shrink
 from imaginefsl_jax.synthesis.backends import Backend, Request
 from imaginefsl_jax.synthesis.concepts import Concept
 from imaginefsl_jax.synthesis.draws import digest, seed_for
+from imaginefsl_jax.synthesis.verdicts import is_black, thumbnail
+
+logger = logging.getLogger(__name__)
 
 KEPT, SET_ASIDE, OUTDATED = "images", "set_aside", "outdated"
 _OUR_FILE = re.compile(r"[0-9a-f]{16}\.jpg")
@@ -106,7 +110,12 @@ def render(
         image = shrink(image, keep_size) if keep_size else image
         encoded = io.BytesIO()
         image.convert("RGB").save(encoded, "JPEG", quality=95, comment=pictures[position].caption[:2000])
-        write_atomic(workdir / KEPT / pictures[position].path, encoded.getvalue())
+        area = KEPT
+        if is_black(thumbnail(image)):
+            # It is stored all the same, or every later run would pay for it again.
+            logger.warning("A picture of %r came out black, and is in %s/.", pictures[position].caption, SET_ASIDE)
+            area = SET_ASIDE
+        write_atomic(workdir / area / pictures[position].path, encoded.getvalue())
         on_saved()
 
     failures = backend.generate([Request(picture.caption, picture.seed) for picture in pictures], save)

@@ -48,7 +48,7 @@ def distinct(phrases: Iterable[str]) -> list[str]:
 
 def parse_list(reply: Reply) -> list[str]:
     """The complete, distinct items of a JSON or Python array, or of a list with bullets or numbers."""
-    text = _answer(reply)
+    text = without_thoughts(reply)
     items = max(_array_items(text), _bullet_items(text, reply.cut_off), key=len)
     phrases = (_tidy(item).strip('",') for item in items)
     return distinct(p for p in phrases if any(map(str.isalpha, p)) and _fits(p) and not _REFUSAL.search(p))
@@ -58,7 +58,7 @@ def parse_sentences(reply: Reply, name: str) -> list[str]:
     """The items of a list or, since small models answer in prose, the whole sentences that mention the class."""
     if items := parse_list(reply):
         return items
-    lines = (_unwrap(_tidy(line)) for line in _answer(reply).splitlines())
+    lines = (_unwrap(_tidy(line)) for line in without_thoughts(reply).splitlines())
     sentences = (sentence for line in lines for sentence in re.split(r"(?<=[.!?]) ", line) if sentence.endswith("."))
     relevant = (s for s in sentences if _words(name) & _words(s) and len(s.split()) > 5 and _fits(s))
     return distinct(s for s in relevant if not (_REFUSAL.search(s) or _CHATTER.match(s) or "JSON" in s))
@@ -67,7 +67,7 @@ def parse_sentences(reply: Reply, name: str) -> list[str]:
 def parse_caption(reply: Reply, name: str, phrases: Iterable[str]) -> str | None:
     """The first line that is a caption about the class or its factors. It always names the class."""
     topic = _words(" ".join([name, *phrases]))
-    lines = _answer(reply).splitlines()
+    lines = without_thoughts(reply).splitlines()
     for number, raw in enumerate(lines, 1):
         line = _tidy(raw.rpartition("=>")[2])
         if _REFUSAL.search(line) and not _REFUSAL.search(name):
@@ -84,7 +84,7 @@ def parse_caption(reply: Reply, name: str, phrases: Iterable[str]) -> str | None
     return None
 
 
-def _answer(reply: Reply) -> str:
+def without_thoughts(reply: Reply) -> str:
     """What follows the thoughts of a reasoning model."""
     return reply.text.rpartition("</think>")[2].partition("<think>")[0].strip()[:_MAX_CHARACTERS]
 

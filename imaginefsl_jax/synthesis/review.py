@@ -17,7 +17,7 @@ from imaginefsl_jax.synthesis.contact_sheets import Tile, contact_sheet
 from imaginefsl_jax.synthesis.draws import digest
 from imaginefsl_jax.synthesis.rendering import KEPT, SET_ASIDE, RenderRequest, move, stored_paths
 from imaginefsl_jax.synthesis.stage_files import read_stamped, write_stamped
-from imaginefsl_jax.synthesis.verdicts import OTHER_CLASS, Rules, Verdicts, judge, thumbnail
+from imaginefsl_jax.synthesis.verdicts import BLACK, OTHER_CLASS, Rules, Verdicts, judge, thumbnail
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,8 @@ def review(
         return f"{SET_ASIDE if picture.path in aside else KEPT}/{picture.path}"
 
     def inputs() -> str:
-        return digest(list(map(place, pictures)), scorer.identity, dataclasses.astuple(rules))
+        # BLACK is here so that a set that was filtered without that rule is filtered again.
+        return digest(list(map(place, pictures)), scorer.identity, dataclasses.astuple(rules), BLACK)
 
     if record.get("inputs") == inputs() and table.exists() and sheet.exists():
         return record["agreement"]

@@ -12,18 +12,22 @@ import pytest
 from PIL import Image
 
 from imaginefsl_jax import jobs
+from imaginefsl_jax.synthesis.trials import IMAGE_PROMPT, TEXT_PROMPT
 
 
 class MockServer(http.server.ThreadingHTTPServer):
-    """`fault(body)` may return (status, payload) to send in place of the proper answer."""
+    """`fault(body)` may return (status, payload) to send in place of the proper answer.
+
+    Trial calls are kept apart, in `trials`, and meet `trial_fault`.
+    """
 
     request_queue_size = 64
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.requests, self.keys = [], set()
-        self.fault = lambda body: None
+        self.requests, self.trials, self.keys = [], [], set()
+        self.fault = self.trial_fault = lambda body: None
 
     def handle_error(self, request, client_address):
         """Clients that timed out or were killed hang up."""
@@ -32,12 +36,18 @@ class MockServer(http.server.ThreadingHTTPServer):
     def chat(text, finish_reason="stop"):
         return 200, {"choices": [{"message": {"role": "assistant", "content": text}, "finish_reason": finish_reason}]}
 
+    @staticmethod
+    def picture(pixels):
+        encoded = io.BytesIO()
+        Image.fromarray(pixels).save(encoded, "PNG")
+        return 200, {"data": [{"b64_json": base64.b64encode(encoded.getvalue()).decode()}]}
+
+    def black(self):
+        return self.picture(np.zeros((16, 16, 3), np.uint8))
+
     def answer(self, body):
         if "messages" not in body:
-            encoded = io.BytesIO()
-            pixels = np.random.default_rng(body["seed"]).integers(0, 256, (16, 16, 3), np.uint8)
-            Image.fromarray(pixels).save(encoded, "PNG")
-            return 200, {"data": [{"b64_json": base64.b64encode(encoded.getvalue()).decode()}]}
+            return self.picture(np.random.default_rng(body["seed"]).integers(0, 256, (16, 16, 3), np.uint8))
         if count := re.search(r"of (\d+) strings", body["prompt"]):
             items = [f"trait {body['seed']}x{number}" for number in range(int(count[1]))]
             return self.chat(f"Here you are:\n```json\n{json.dumps(items)}\n```")
@@ -50,9 +60,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if "messages" in body:
             body["prompt"] = body["messages"][0]["content"]
-        self.server.requests.append(body)
+        trial = body["prompt"] in (TEXT_PROMPT, IMAGE_PROMPT)
+        (self.server.trials if trial else self.server.requests).append(body)
         self.server.keys.add(self.headers["Authorization"])
-        status, payload = self.server.fault(body) or self.server.answer(body)
+        status, payload = (self.server.trial_fault if trial else self.server.fault)(body) or self.server.answer(body)
         data = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
         self.send_response(status)
         for header in (("Content-Type", "application/json"), ("Content-Length", len(data)), ("retry-after-ms", 1)):

@@ -87,6 +87,25 @@ def test_a_rejected_parameter_stops_the_job_and_can_be_removed(synthesize, serve
     assert synthesize(**{f"{key}.options": '{"temperature": null}' for key in ("llm", "caption_llm")})["images"] == 16
 
 
+def test_a_reasoning_model_keeps_its_own_temperature(synthesize, server):
+    error = {
+        "error": {"message": "Only the default is supported.", "param": "temperature", "code": "unsupported_value"}
+    }
+    server.fault = server.trial_fault = lambda body: (400, error) if body.get("temperature", 1) != 1 else None
+    assert synthesize()["images"] == 16
+    sent = {(body["model"], body.get("temperature")) for body in server.requests}
+    assert sent == {("strong", 1), ("small", None), ("painter", None)}
+
+
+def test_black_pictures_are_not_trained_on_or_paid_for_again(synthesize, server, contents):
+    server.fault = lambda body: server.black() if body["model"] == "painter" and body["seed"] % 2 else None
+    results = synthesize()
+    black = sum(body["model"] == "painter" and body["seed"] % 2 for body in server.requests)
+    assert 0 < black == results["set_aside"] == len(contents(pattern="set_aside/**/*")) == 16 - results["images"]
+    server.requests.clear()
+    assert synthesize()["set_aside"] == black and not server.requests
+
+
 def test_concurrency_is_bounded(synthesize, server):
     # The six factor requests pass only in threes, and a fourth at once would find no slot.
     barrier, slots, crowded = threading.Barrier(3, timeout=20), threading.Semaphore(3), []

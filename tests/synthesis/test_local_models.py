@@ -1,5 +1,7 @@
 """The real transformers and diffusers classes, with tiny random weights."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,8 @@ from imaginefsl_jax.config import load_config
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.inputs.datasets import open_images
 from imaginefsl_jax.synthesis.backends import Request
-from imaginefsl_jax.synthesis.local_models import LocalLanguageModel
+from imaginefsl_jax.synthesis.local_models import LocalLanguageModel, LocalPipeline
+from imaginefsl_jax.synthesis.samplers import known_sampling
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -77,6 +80,37 @@ def test_mistakes_with_a_pipeline_are_named(synthesize, tiny_sd3, tmp_path):
     ):
         with pytest.raises(UserError, match=message):
             synthesize(**settings, **{"images.url": ""})
+
+
+@pytest.mark.parametrize(
+    ("model", "advice"),
+    [
+        ("stabilityai/sdxl-turbo", (4, 0)),
+        ("/models/SDXL_Turbo/", (4, 0)),
+        ("black-forest-labs/FLUX.1-schnell", (4, 0)),
+        ("stabilityai/stable-diffusion-3.5-large-turbo", (4, 0)),
+        ("stabilityai/stable-diffusion-3.5-large", (28, 3.5)),
+        ("black-forest-labs/FLUX.2-klein-base-4B", ()),
+        ("", ()),
+    ],
+)
+def test_a_model_is_known_by_its_name(model, advice):
+    assert tuple(known_sampling(model).values()) == advice
+
+
+def test_a_few_step_model_runs_as_it_was_made_to_or_is_refused(tiny_sd3, tmp_path):
+    def run(name, **settings):
+        folder = shutil.copytree(tiny_sd3, tmp_path / name, dirs_exist_ok=True)
+        config = load_config("synthesize", {"images.model": folder, "local.device": "cpu", **settings})
+        backend = LocalPipeline(config.images, "images", config.local)
+        backend.generate([Request("A photo", 0)], lambda position, image: None)
+        return backend._model.num_timesteps, backend._model.guidance_scale
+
+    assert run("stable-diffusion-3.5-large-turbo") == (4, 0)
+    assert run("stable-diffusion-3.5-large-turbo", **{"images.steps": 1}) == (1, 0)
+    with pytest.raises(UserError, match="made for a few steps, but its pipeline would take 28"):
+        run("my-lightning")
+    assert run("my-lightning", **{"images.steps": 2, "images.options": '{"guidance_scale": 1}'}) == (2, 1)
 
 
 def test_a_reply_depends_on_its_seed_and_not_on_its_batch(tmp_path):

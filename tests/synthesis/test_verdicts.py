@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from imaginefsl_jax.synthesis.verdicts import DUPLICATE, OTHER_CLASS, Rules, judge
+from imaginefsl_jax.synthesis.verdicts import BLACK, DUPLICATE, OTHER_CLASS, Rules, judge
 
 CLASSES = np.eye(2, 3)
 RULES = Rules(odds=4, min_agreement=50, duplicate_similarity=0.9)
@@ -25,6 +25,12 @@ def test_only_clear_cases_are_set_aside():
     assert verdicts.probabilities[3] == pytest.approx(1 / (1 + np.e))
 
 
+def test_black_pictures_are_set_aside_and_do_not_count_against_their_class():
+    pixels = thumbnails(5) * np.array([0.03, 1, 0, 0, 0])[:, None, None]
+    verdicts = judge(features(-5, 9, 9, 9, -5), pixels, CLASSES, 0, RULES)
+    assert verdicts.reasons == ["", OTHER_CLASS, BLACK, BLACK, BLACK] and verdicts.agreement == 50
+
+
 def test_a_class_that_clip_does_not_know_keeps_its_images():
     verdicts = judge(features(-5, 9, 9, 9), thumbnails(4), CLASSES, 0, RULES)
     assert verdicts.reasons == [""] * 4 and verdicts.agreement == 25
@@ -39,5 +45,5 @@ def test_a_duplicate_matches_in_both_features_and_pixels():
     vectors, pixels = features(*[-5] * 6), thumbnails(6)
     pixels[2] = pixels[0] + 3
     pixels[3], vectors[3] = pixels[0], CLASSES[0]
-    pixels[4:] = 0
+    pixels[4:] = 200
     assert judge(vectors, pixels, CLASSES, 0, RULES).reasons == ["", "", DUPLICATE, "", "", DUPLICATE]

@@ -22,8 +22,9 @@ def names(tmp_path):
 def paint(self, requests, save):
     """In place of Stable Diffusion: noise in the colour of the caption's class. Its first two images are equal."""
     for position, request in enumerate(requests):
-        colour = next(colour for name, colour in CLASSES.items() if f" of {name}," in request.prompt)
-        save(position, tiny.picture(colour, np.random.default_rng(requests[max(position, 1)].seed), size=(16, 16)))
+        colour = next((colour for name, colour in CLASSES.items() if f" of {name}," in request.prompt), "red")
+        seed = requests[position if position > 1 else 0].seed
+        save(position, tiny.picture(colour, np.random.default_rng(seed), size=(16, 16)))
     return {}
 
 
@@ -64,7 +65,7 @@ sys.exit(main())"""
     flags += ["--config.llm.key_variable=UNSET_KEY", f"--workdir={tmp_path / 'run'}"]
     output = subprocess.run([sys.executable, "-c", script, *flags], capture_output=True, encoding="utf-8", check=True)
     assert "visible features of AC/DC" in output.stdout
-    assert f"llm_calls: {4 * (3 + 40 + 75)}\nimages: {4 * 300}" in output.stdout
+    assert f"draw {4 * 300:,} pictures and make {4 * (3 + 40 + 75)} calls" in output.stdout
     assert not (tmp_path / "run").exists()
 
 
