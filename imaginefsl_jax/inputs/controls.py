@@ -8,6 +8,7 @@ from PIL import Image
 
 from imaginefsl_jax.errors import check_choice
 from imaginefsl_jax.image_set import ImageSet, Pairs, Picture, Source, ValueRange
+from imaginefsl_jax.inputs.outlines import canny, otsu
 
 CONTROLS = ("colour", "grey", "otsu", "canny")
 # The paper refers to OpenCV for these. `cv2.Canny` has no defaults, so they are those of its tutorial.
@@ -38,11 +39,9 @@ class _Converted(Source):
         yield from self.source.identities(pairs)
 
     def image(self, record: int, view: int) -> Image.Image:
-        import cv2
-
         levels = np.asarray(self.source.image(record, view).convert("L"))
         if self.control == "otsu":
-            _, levels = cv2.threshold(levels, 0, 255, cv2.THRESH_BINARY | cv2.THRESH_OTSU)
+            levels = otsu(levels)
         elif self.control == "canny":
-            levels = cv2.Canny(levels, *CANNY_THRESHOLDS)
+            levels = canny(levels, *CANNY_THRESHOLDS)
         return Image.fromarray(levels).convert("RGB")
