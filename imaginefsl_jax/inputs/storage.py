@@ -9,7 +9,7 @@ import difflib
 import functools
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from imaginefsl_jax.errors import UserError
@@ -107,10 +107,13 @@ def nearest_hint(path: str) -> str:
 
 @remembered
 def _remote_entries(folder: str) -> _Entries:
-    listed: Sequence[list[str]] = next(iter(_remote(folder).walk()), (None, [], []))[1:]
-    # With TensorFlow installed, etils passes on its listing: "train/" for a folder, and "" for its marker.
-    folders, files = ([bare for name in names if (bare := name.rstrip("/"))] for names in listed)
-    return folders, files
+    # Where TensorFlow is installed a path lists with it, which ends folders in a slash and asks about each file apart.
+    from etils.epath.backend import fsspec_backend
+
+    bucket = fsspec_backend.fs(folder)
+    bucket.invalidate_cache(folder)
+    _, folders, files = next(bucket.walk(folder, on_error="raise"))
+    return folders, [name for name in files if name]  # The object that marks a folder is listed with no name.
 
 
 def _remote(path: str) -> Any:

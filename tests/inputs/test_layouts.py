@@ -175,13 +175,21 @@ def test_a_bucket(write_pictures, monkeypatch, offline, tensorflow):
 
         def walk(self, *args, **kwargs):
             for top, folders, files in super().walk(*args, **kwargs):
-                yield top, [name + "/" * tensorflow for name in folders], files + [""] * tensorflow
+                yield top, folders, [*files, ""]  # A folder that was made in the console has a marker.
+
+    class LikeTensorFlow(type(backend.fsspec_backend)):
+        def fs(self, path):
+            return bucket
+
+        def walk(self, *args, **kwargs):
+            for top, folders, files in super().walk(*args, **kwargs):
+                yield top, [f"{name}/" for name in folders], files
 
     root, bucket = write_pictures("train/cat/a.png", "train/dog/b.png", "test/dog/c.png"), Bucket()
     bucket.store, bucket.pseudo_dirs = {}, [""]
     for path in root.rglob("*.png"):
         bucket.pipe(f"gs://bucket/set/{path.relative_to(root)}", path.read_bytes())
-    monkeypatch.setattr(gpath._GPath, "_backend", backend.fsspec_backend)
+    monkeypatch.setattr(gpath._GPath, "_backend", LikeTensorFlow() if tensorflow else backend.fsspec_backend)
     monkeypatch.setattr(backend.fsspec_backend, "fs", lambda path: bucket)
     remote, local = open_dataset("gs://bucket/set"), open_dataset(root)
     assert (remote.train.ids, remote.test.labels.tolist()) == (local.train.ids, [1])
