@@ -40,11 +40,11 @@ class Gmlp(nnx.Module):
         blocks = [Block(width, GatedMixer(width, tokens, rngs=rngs), None, _EPSILON) for _ in range(depth)]
         self.stack = Stack(blocks, drop_path)
         self.norm = LayerNorm(width, _EPSILON)
-        self.head = Linear(width, classes, init=nnx.initializers.zeros, rngs=rngs)
+        self.head = Linear(width, classes, init=nnx.initializers.zeros, exact=True, rngs=rngs)
 
     def __call__(self, pixels: jax.Array, keys: Keys = None) -> jax.Array:
         x = self.patches(to_patches(normalise_pixels(pixels, PIXEL_MEAN, PIXEL_STD), self.architecture.patch))
-        return self.head(self.norm(self.stack(x.astype(jnp.float32), keys)).mean(1)).astype(jnp.float32)
+        return self.head(self.norm(self.stack(x.astype(jnp.float32), keys)).mean(1))
 
     def example_bytes(self) -> int:
         return self.stack.example_bytes(self.architecture.grid**2)

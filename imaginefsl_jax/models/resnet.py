@@ -77,7 +77,7 @@ class ResNet(nnx.Module):
             first = Bottleneck(inputs, width, 2 if stage else 1, rngs=rngs)
             inputs = _EXPANSION * width
             self.stages.append(nnx.List([first, *(Bottleneck(inputs, width, 1, rngs=rngs) for _ in range(depth - 1))]))
-        self.head = Linear(inputs, classes, rngs=rngs)
+        self.head = Linear(inputs, classes, exact=True, rngs=rngs)
         self.drop_path = tuple(np.linspace(0, drop_path, sum(architecture.depths)).tolist())
 
     def __call__(self, pixels: jax.Array, keys: Keys = None) -> jax.Array:
@@ -86,7 +86,7 @@ class ResNet(nnx.Module):
         x = nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
         for number, block in enumerate(block for stage in self.stages for block in stage):
             x = block(x, training, None if scales is None else scales[number, 0])
-        return self.head(x.astype(jnp.float32).mean((1, 2))).astype(jnp.float32)
+        return self.head(x.astype(jnp.float32).mean((1, 2)))
 
     def example_bytes(self) -> int:
         """Zero keeps a batch whole: chunks would each have their own statistics."""

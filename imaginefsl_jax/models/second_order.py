@@ -29,12 +29,12 @@ class Gaussian(nnx.Module):
 
     def __init__(self, width: int, rngs: nnx.Rngs) -> None:
         reduced = min(width, 128)
-        self.reduction = Linear(width, reduced, rngs=rngs)
+        self.reduction = Linear(width, reduced, exact=True, rngs=rngs)
         self.size = (reduced + 1) * (reduced + 2) // 2
 
     def __call__(self, tokens: jax.Array) -> jax.Array:
         # That matrix is the second moment of the tokens with a 1 appended.
-        x = jnp.pad(self.reduction(tokens).astype(jnp.float32), ((0, 0), (0, 0), (0, 1)), constant_values=1)
+        x = jnp.pad(self.reduction(tokens), ((0, 0), (0, 0), (0, 1)), constant_values=1)
         root = matrix_square_root(jnp.matmul(x.mT, x, precision="highest") / x.shape[1])
         return root[:, *np.triu_indices(x.shape[-1])]
 
@@ -45,7 +45,7 @@ class CrossCovariances(nnx.Module):
     def __init__(self, width: int, rngs: nnx.Rngs, heads: int = 8, head_width: int = 64) -> None:
         pairs, side = heads - 1, ((head_width - 1) // 2 - 1) // 2
         self.heads = heads
-        self.projection = Linear(width, heads * head_width, rngs=rngs)
+        self.projection = Linear(width, heads * head_width, exact=True, rngs=rngs)
         self.norm = LayerNorm(head_width)
         self.first, self.second = (
             nnx.Param(pytorch_uniform(rngs.params(), (pairs, pairs, 3, 3), 9 * pairs)) for _ in range(2)
@@ -57,6 +57,6 @@ class CrossCovariances(nnx.Module):
         # As in MP's released code, a head loses one mean, not one for each feature, and columns get unit length.
         x -= x.mean((2, 3), keepdims=True)
         x = unit(jnp.matmul(x[:, :-1].mT, x[:, 1:], precision="highest"), axis=2)
-        x = gelu(jax.lax.conv(x, self.first[...], (2, 2), "VALID"))
-        x = jax.lax.conv(x, self.second[...], (2, 2), "VALID")
+        x = gelu(jax.lax.conv(x, self.first[...], (2, 2), "VALID", precision="highest"))
+        x = jax.lax.conv(x, self.second[...], (2, 2), "VALID", precision="highest")
         return jnp.concatenate([tokens[:, 0], x.reshape(len(x), -1)], axis=-1)

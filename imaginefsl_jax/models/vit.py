@@ -35,12 +35,12 @@ class Deit(nnx.Module):
             rngs=rngs,
         )
         self.norm = LayerNorm(width, _EPSILON)
-        self.head = Linear(width, classes, init=SMALL_NORMAL, rngs=rngs)
+        self.head = Linear(width, classes, init=SMALL_NORMAL, exact=True, rngs=rngs)
 
     def __call__(self, pixels: jax.Array, keys: Keys = None) -> jax.Array:
         x = self.patches(to_patches(normalise_pixels(pixels, PIXEL_MEAN, PIXEL_STD), self.architecture.patch))
         x = jnp.concatenate([jnp.tile(self.class_token[...], (len(x), 1, 1)), x], axis=1) + self.positions[...]
-        return self.head(self.norm(self.stack.first_token(x, keys))).astype(jnp.float32)
+        return self.head(self.norm(self.stack.first_token(x, keys)))
 
     def example_bytes(self) -> int:
         return self.stack.example_bytes(1 + self.architecture.grid**2)
