@@ -8,6 +8,7 @@ import importlib.util
 import json
 import os
 import re
+import urllib.request
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -23,6 +24,7 @@ T = TypeVar("T")
 _SHUTDOWN_SECONDS = 30
 # Messages are padded to a multiple of this many bytes, so that sending one seldom needs a compilation.
 _MESSAGE_BLOCK = 4096
+_METADATA_SECONDS = 60
 
 
 def connect() -> None:
@@ -94,13 +96,24 @@ def _tpu_cluster() -> str | None:
     # GKE, Colab and Kaggle list the workers.
     if workers := os.environ.get("TPU_PROCESS_ADDRESSES") or os.environ.get("TPU_WORKER_HOSTNAMES"):
         return "gketpu" if "," in workers or int(os.environ.get("MEGASCALE_NUM_SLICES") or 1) > 1 else None
-    # A Cloud TPU VM learns its size only from its own metadata, as libtpu does. Without chips JAX does not ask.
-    from jax._src.clusters import GceTpuCluster
-
+    # A Cloud TPU VM learns its size only from its own metadata. Importing JAX sets this on a machine without chips.
+    if "TPU_SKIP_MDS_QUERY" in os.environ:
+        return None
     try:
-        return "gcetpu" if GceTpuCluster.is_env_present() and GceTpuCluster.get_process_count() > 1 else None
+        if "," in _vm_attribute("worker-network-endpoints"):
+            return "gcetpu"
+        listed = re.findall(r"MEGASCALE_NUM_SLICES\W+(\d+)", _vm_attribute("tpu-env"))
     except OSError:
         return None
+    return "gcetpu" if int(os.environ.get("MEGASCALE_NUM_SLICES") or max(listed, default=1)) > 1 else None
+
+
+def _vm_attribute(name: str) -> str:
+    server = os.environ.get("GCE_METADATA_IP", "metadata.google.internal")
+    address = f"http://{server}/computeMetadata/v1/instance/attributes/{name}"
+    request = urllib.request.Request(address, headers={"Metadata-Flavor": "Google"})
+    with urllib.request.urlopen(request, timeout=_METADATA_SECONDS) as reply:
+        return reply.read().decode()
 
 
 def several() -> bool:
@@ -116,6 +129,14 @@ def is_leader() -> bool:
 def anywhere(flag: bool) -> bool:
     """Whether `flag` is set on any host. Every host must call this, so it is a barrier too."""
     return bool(multihost_utils.process_allgather(np.asarray(flag)).any()) if several() else flag
+
+
+def least(value: float) -> float:
+    """The smallest of the hosts' values, in float32. Every host must call this, and may do so while tracing."""
+    if not several():
+        return value
+    with jax.ensure_compile_time_eval():
+        return float(multihost_utils.process_allgather(np.float32(value)).min())
 
 
 def wait_for_all() -> None:

@@ -1,8 +1,10 @@
 """Which launch each environment asks for. JAX's own detection runs, on mocks: nothing here opens a connection."""
 
 import importlib.util
+import io
 import os
 import socket
+import urllib.request
 from unittest import mock
 
 import jax
@@ -27,6 +29,14 @@ def launch(monkeypatch):
             assert metadata is not None, "The metadata service was asked."
             return metadata[key], 200
 
+        def urlopen(request, timeout):
+            assert request.get_header("Metadata-flavor") == "Google"
+            key = request.full_url.partition("/computeMetadata/v1/instance/attributes/")[2]
+            if metadata == {}:
+                raise OSError("There is no such server.")
+            return io.BytesIO(get_metadata(key)[0].encode())
+
+        monkeypatch.setattr(urllib.request, "urlopen", urlopen)
         monkeypatch.setattr(cloud_tpu_cluster, "get_metadata", get_metadata)
         monkeypatch.setattr(cloud_tpu_cluster, "running_in_cloud_tpu_vm", tpu)
         monkeypatch.setattr(socket, "gethostbyname", lambda name: "127.0.0.1")
@@ -87,6 +97,14 @@ def test_a_cloud_tpu_vm_joins_only_a_pod(launch):
     metadata = {"agent-worker-number": "1", "tpu-env": "", "worker-network-endpoints": "a:0:first,b:1:second"}
     assert launch({}, True, metadata) == ("first:8482", 2, 1, None)
     assert launch({}, True, metadata | {"worker-network-endpoints": "a:0:first"}) is None
+    assert launch({}, True, {}) is None
+
+
+@pytest.mark.parametrize(("slices", "expected"), [(1, None), (2, ("first:8482", 2, 1, None))])
+def test_slices_of_one_cloud_tpu_vm_each_join(slices, expected, launch):
+    listed = f"MEGASCALE_COORDINATOR_ADDRESS: 'first'\nMEGASCALE_NUM_SLICES: '{slices}'\nMEGASCALE_SLICE_ID: '1'"
+    metadata = {"agent-worker-number": "0", "tpu-env": listed, "worker-network-endpoints": "second"}
+    assert launch({}, True, metadata) == expected
 
 
 @pytest.mark.parametrize(

@@ -91,10 +91,18 @@ def count_chunks(batch_size: int, example_bytes: int, chunk_size: int | None = N
     """The fewest equal chunks of a batch whose working memory fits a device, or that hold at most `chunk_size` each."""
     per_device = max(1, batch_size // jax.device_count())
     if chunk_size is None:
-        limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-        room = limit // 2 if limit else _LARGE_CPU_CHUNK_BYTES if large else _CPU_CHUNK_BYTES
+        free = _free_bytes()
+        room = (_LARGE_CPU_CHUNK_BYTES if large else _CPU_CHUNK_BYTES) if free is None else free // 2
         chunk_size = max(1, room // max(1, example_bytes))
     return next(n for n in range(1, per_device + 1) if per_device % n == 0 and per_device // n <= chunk_size)
+
+
+def _free_bytes() -> int | None:
+    """What is left on the fullest device of any host, since all must compile the same program. A CPU does not say."""
+    memories = [device.memory_stats() or {} for device in jax.local_devices()]
+    if not memories[0].get("bytes_limit"):
+        return None
+    return int(hosts.least(min(memory["bytes_limit"] - memory["bytes_in_use"] for memory in memories)))
 
 
 def count_lanes(chunks: int) -> int:

@@ -22,7 +22,7 @@ from imaginefsl_jax.training.checkpoints import Checkpoints
 from imaginefsl_jax.training.interrupts import stop_requests
 from imaginefsl_jax.training.method import Batch, Method, Metrics
 from imaginefsl_jax.training.metrics import MetricsLog
-from imaginefsl_jax.training.step import start
+from imaginefsl_jax.training.step import place, step_for
 
 # From the first step and this host's rows of a global batch, the endless stream of those rows.
 Batches = Callable[[int, slice], Generator[Batch, None, None]]
@@ -120,10 +120,10 @@ class _Trials:
     """The states of the trials, and which of them still run."""
 
     def __init__(self, methods: Mapping[str, Method], batch_size: int, config: ConfigDict) -> None:
-        started = {name: start(method, batch_size, config.chunk_size) for name, method in methods.items()}
-        self._steps = {name: step for name, (step, _, _) in started.items()}
-        self._states = {name: state for name, (_, state, _) in started.items()}
-        self._frozen = {name: frozen for name, (_, _, frozen) in started.items()}
+        placed = {name: place(method) for name, method in methods.items()}
+        self._states = {name: state for name, (state, _) in placed.items()}
+        self._frozen = {name: frozen for name, (_, frozen) in placed.items()}
+        self._steps = {name: step_for(method, batch_size, config.chunk_size) for name, method in methods.items()}
         self._seed = np.uint32(config.seed)
         self.lengths = {name: int(method.steps[...]) for name, method in methods.items()}
         self.dropped: set[str] = set()

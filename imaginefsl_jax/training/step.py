@@ -132,14 +132,22 @@ def _shared_step(structure: nnx.GraphDef[Method], chunks: int, lanes: int) -> St
 
 def start(method: Method, batch_size: int, chunk_size: int | None = None) -> tuple[Step, State, Arrays]:
     """The method's step, with its first state and its frozen arrays on the devices."""
-    example_bytes = method.example_bytes()
-    chunks = sharding.count_chunks(batch_size, example_bytes, chunk_size, method.repeats_work) if example_bytes else 1
-    # `chunk_size` is a bound on memory, which lanes would multiply.
-    lanes = 1 if chunk_size else sharding.count_lanes(chunks)
+    state, frozen = place(method)
+    return step_for(method, batch_size, chunk_size), state, frozen
+
+
+def place(method: Method) -> tuple[State, Arrays]:
     params = weights.arrays(method, nnx.Param)
     optimizer = jax.jit(lambda params: method.optimizer(jnp.int32(0)).init(params))(params)
     state = State(params, weights.arrays(method, weights.BUFFERS), optimizer, np.int32(0))
     # Copies, because the state is donated while the method may share its arrays with a teacher or another trial.
     state = sharding.replicate(jax.tree.map(np.array, state))
-    frozen = sharding.replicate(weights.arrays(method, weights.Frozen))
-    return _shared_step(nnx.graphdef(method), chunks, lanes), state, frozen
+    return state, sharding.replicate(weights.arrays(method, weights.Frozen))
+
+
+def step_for(method: Method, batch_size: int, chunk_size: int | None) -> Step:
+    """Its chunks fit the memory that is free now, so `place` every trial first."""
+    example_bytes = method.example_bytes()
+    chunks = sharding.count_chunks(batch_size, example_bytes, chunk_size, method.repeats_work) if example_bytes else 1
+    # `chunk_size` is a bound on memory, which lanes would multiply.
+    return _shared_step(nnx.graphdef(method), chunks, 1 if chunk_size else sharding.count_lanes(chunks))

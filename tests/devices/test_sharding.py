@@ -52,6 +52,16 @@ def test_chunks_are_small_enough_and_leave_rows_on_their_devices(count, per_devi
         np.testing.assert_array_equal(chunk, np.repeat(np.arange(count), per_device // chunks))
 
 
+@given(st.lists(st.integers(0, 1000), min_size=1, max_size=4), st.integers(1, 50))
+def test_a_chunk_takes_at_most_half_of_what_the_fullest_device_has_left(in_use, example_bytes):
+    cards = [mock.Mock(memory_stats=lambda n=n: {"bytes_limit": 1000, "bytes_in_use": n}) for n in in_use]
+    with mock.patch.object(jax, "local_devices", return_value=cards):
+        size = 64 // sharding.count_chunks(64, example_bytes)
+    room = (1000 - max(in_use)) // 2
+    assert size == 1 or size * example_bytes <= room
+    assert size == 64 or 2 * size * example_bytes > room
+
+
 def test_chunked_results_keep_their_order():
     rows = np.arange(24).reshape(12, 2)
     np.testing.assert_array_equal(sharding.map_chunks(lambda chunk: -chunk, rows, 3), -rows)

@@ -7,11 +7,13 @@ import signal
 import time
 from unittest import mock
 
+import jax
 import numpy as np
 from etils import epath
 from training import processes, toy
 
 from imaginefsl_jax import hosts
+from imaginefsl_jax.devices import sharding
 from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.models.model_store import About, StoredModel
 from imaginefsl_jax.training import loop
@@ -79,6 +81,18 @@ def fail_to_read_and_write_many_arrays(workdir):
         time.sleep(0.5)
         return str(error)
     return None
+
+
+def count_chunks_while_one_host_is_fuller():
+    """Outside a traced function and inside one."""
+    hosts.connect()
+    memory = {"bytes_limit": 64, "bytes_in_use": 0 if hosts.is_leader() else 56}
+
+    def count():
+        with mock.patch.object(type(jax.local_devices()[0]), "memory_stats", lambda device: memory):
+            return sharding.count_chunks(64, 1)
+
+    return count(), int(jax.jit(count)())
 
 
 def train_while_one_host_fails(workdir):

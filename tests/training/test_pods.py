@@ -166,3 +166,7 @@ def test_eight_devices_train_as_one_does_and_one_resumes_their_run(pretraining, 
     assert_same_training(tmp_path / "whole", pretrained)
     assert cli.main(plan[1][0]) == 0
     assert_same_training(tmp_path / "half", pretrained)
+
+
+def test_hosts_with_unequal_free_memory_agree_on_their_chunks():
+    assert [child.result() for child in processes.pod(faults.count_chunks_while_one_host_is_fuller)] == [[8, 8]] * 2
