@@ -9,6 +9,7 @@ import os
 import sys
 import zlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -40,6 +41,8 @@ class Checkpoints:
         self._folder = workdir / "checkpoints"
         self._manager: Any = None
         self._quiet = contextlib.ExitStack()
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
+        self._under_way: list[Future[None]] = []  # at most one
         hosts.on_leader(self._open)
 
     def _open(self) -> None:
@@ -87,28 +90,45 @@ class Checkpoints:
         return 0
 
     def save(self, step: int, tree: Any, model: StoredModel) -> None:
-        """Starts to save the tree, and the model that the run would give if it ended now."""
+        """Starts to save the tree, and the model that the run would give if it ended now.
+
+        The caller waits only for the previous save and for one copy of the arrays to reach the host.
+        """
 
         def start() -> None:
-            # Copies, since the next step reuses the devices' memory while they are being written.
-            values = jax.tree.map(np.array, jax.device_get(_named(tree) | prefixed("model.", model.arrays)))
-            header = {"format_version": FORMAT_VERSION, "model": model.description()}
-            header["checksum"] = _checksum(values, header)
-            items = ocp.args.Composite(arrays=ocp.args.StandardSave(values), header=ocp.args.JsonSave(header))
-            self._manager.wait_until_finished()
-            self._manager.save(step, args=items)
+            self._finish()
+            # The next step reuses the devices' memory. A CPU gives views of it, and only those need a second copy.
+            fetched = jax.device_get(_named(tree) | prefixed("model.", model.arrays))
+            values = {name: np.require(array, requirements="OC") for name, array in fetched.items()}
+            self._under_way.append(self._writer.submit(self._write, step, values, model.description()))
 
         hosts.on_leader(lambda: self._writing(start))
 
+    def _write(self, step: int, values: Arrays, description: dict[str, Any]) -> None:
+        header = {"format_version": FORMAT_VERSION, "model": description}
+        header["checksum"] = _checksum(values, header)
+        items = ocp.args.Composite(arrays=ocp.args.StandardSave(values), header=ocp.args.JsonSave(header))
+        self._manager.save(step, args=items)
+        self._manager.wait_until_finished()
+
+    def _finish(self) -> None:
+        if self._under_way:
+            self._under_way.pop().result()
+
     def wait(self) -> None:
         """Returns once the last save is complete."""
-        hosts.on_leader(lambda: self._writing(self._manager.wait_until_finished))
+        hosts.on_leader(lambda: self._writing(self._finish))
 
     def close(self) -> None:
         """Completes the last save without waiting for other hosts, since this one may be leaving alone."""
+
+        def finish_and_close() -> None:
+            with contextlib.closing(self._manager), self._writer:
+                self._finish()
+
         if self._manager is not None:
             with self._quiet:
-                self._writing(self._manager.close)
+                self._writing(finish_and_close)
 
     def _writing(self, action: Callable[[], None]) -> None:
         try:
@@ -213,7 +233,7 @@ def _checksum(values: Arrays, header: dict[str, Any]) -> int:
     layout = {name: f"{array.dtype}{array.shape}" for name, array in values.items()}
     checksum = zlib.crc32(json.dumps([header, layout], sort_keys=True).encode())
     for name in sorted(values):
-        checksum = zlib.crc32(values[name].tobytes(), checksum)
+        checksum = zlib.crc32(np.ravel(values[name]).view(np.uint8), checksum)
     return checksum
 
 

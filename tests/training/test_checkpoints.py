@@ -2,7 +2,9 @@
 
 import contextlib
 import shutil
+import threading
 
+import jax
 import numpy as np
 import pytest
 from etils import epath
@@ -34,6 +36,24 @@ def two_saved(tmp_path_factory):
         save(store, 1)
         save(store, 2)
     return workdir
+
+
+def test_training_goes_on_while_a_checkpoint_is_summed_and_written(tmp_path, monkeypatch):
+    trained_on, checksum = threading.Event(), checkpoints._checksum
+
+    def late_checksum(*arguments):
+        assert trained_on.wait(20), "save() waited for the checksum."
+        return checksum(*arguments)
+
+    monkeypatch.setattr(checkpoints, "_checksum", late_checksum)
+    state = jax.tree.map(lambda array: jax.numpy.asarray(array) + 0, tree(1))
+    with opened(tmp_path) as store:
+        store.save(1, state, StoredModel("toy", About(), {}, {"kernel": jax.device_get(state["kernel"])}))
+        jax.block_until_ready(jax.jit(lambda state: jax.tree.map(jax.numpy.invert, state), donate_argnums=0)(state))
+        trained_on.set()
+        store.wait()
+        np.testing.assert_equal(store.restore(tree(0)), (1, tree(1)))
+    np.testing.assert_array_equal(checkpoint_model(tmp_path).arrays["kernel"], tree(1)["kernel"])
 
 
 def flip(path):
