@@ -4,8 +4,9 @@ import json
 
 import numpy as np
 import pytest
-import tiny
 from PIL import Image
+
+from benchmarks.random_clip import byte_tokenizer
 
 PROMPTS = ["A photo of a Saint_Bernard, a type of pet.", "crème brûlée (close-up) & 2 forks!", "far too long " * 40]
 SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -50,7 +51,7 @@ def siglip_tokenizer(version):
     from transformers import PreTrainedTokenizerFast
 
     end, padding = ("</s>", "</s>") if version == 1 else ("<eos>", "<pad>")
-    return PreTrainedTokenizerFast(tokenizer_object=tiny.byte_tokenizer(end), eos_token=end, pad_token=padding)
+    return PreTrainedTokenizerFast(tokenizer_object=byte_tokenizer(end), eos_token=end, pad_token=padding)
 
 
 def write_open_clip(folder, model, pixels):

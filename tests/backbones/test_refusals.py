@@ -8,6 +8,7 @@ import huggingface_hub
 import pytest
 import tiny
 
+from benchmarks.random_clip import byte_tokenizer
 from imaginefsl_jax import UserError
 from imaginefsl_jax.backbones.loading import load_backbone, load_clip
 
@@ -70,7 +71,7 @@ def test_a_setting_is_refused_before_the_weights_are_downloaded(tmp_path, monkey
 
 def test_a_tokenizer_that_ends_on_a_lower_id_is_refused(tmp_path):
     folder = tiny.write_clip(tmp_path)
-    tiny.byte_tokenizer("<eos>").save(f"{folder}/tokenizer.json")
+    byte_tokenizer("<eos>").save(f"{folder}/tokenizer.json")
     with pytest.raises(UserError, match="does not end a text with its highest id"):
         load_clip(folder).tokenizer(["a dog"])
 
