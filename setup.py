@@ -19,7 +19,8 @@ class BuildWithBundledFiles(build_py):
             shutil.copytree(HERE / name, bundled / name, ignore=shutil.ignore_patterns("__pycache__"))
 
 
-TORCH = ["torch>=2.6"]
+# cuDNN for CUDA 12 and for 13 are the same files, so JAX and PyTorch must agree. Before 2.11, PyPI's PyTorch had 12.
+TORCH = ["torch>=2.11"]
 SYNTHESIS = [*TORCH, "accelerate", "diffusers>=0.44", "json-repair", "openai>=1.50", "sentencepiece"]
 ONNX = [*TORCH, "onnx", "onnxruntime", "onnxscript"]
 
@@ -35,12 +36,12 @@ setup(
     cmdclass={"build_py": BuildWithBundledFiles},
     entry_points={"console_scripts": ["imaginefsl = imaginefsl_jax.cli:main"]},
     install_requires=[
-        "array-record",
-        "chardet>=7.8",
+        'array-record; sys_platform != "win32"',
+        "chardet>=7.8",  # 0BSD; before version 7 it was LGPL
         "clu",
         'cykooz.resizer>=4; platform_machine == "x86_64" or sys_platform == "darwin"',
         "einops",
-        "etils[epath]",
+        "etils[epath,epath-gcs]",
         "filelock",
         "flax>=0.12.8",
         "ftfy",
@@ -54,11 +55,10 @@ setup(
         "ml_collections",
         "msgspec",
         "numpy",
-        "opencv-python-headless",
         "optax>=0.2.9",
         "orbax-checkpoint>=0.12.13",
         "pillow>=11",
-        "pillow-heif",
+        "pillow-heif",  # Its wheels are GPLv2. pi-heif, the build that was not, is discontinued.
         "safetensors",
         "scikit-learn",
         "scipy",
@@ -70,8 +70,9 @@ setup(
         "transformers>=5",
     ],
     extras_require={
-        "cuda": ["jax[cuda12]"],
-        "tpu": ["jax[tpu]", "gcsfs", "google-cloud-storage"],
+        "cuda": ["jax[cuda13]"],
+        "cuda12": ["jax[cuda12]"],  # for older cards and drivers, beside a CUDA 12 build of PyTorch or none
+        "tpu": ["jax[tpu]", "google-cloud-storage"],
         "torch": TORCH,
         "onnx": ONNX,
         "synthesis": SYNTHESIS,
@@ -84,6 +85,7 @@ setup(
             "mypy",
             "nbclient",
             "open_clip_torch",
+            "opencv-python-headless",
             "pandas",
             "pytest",
             "pytest-xdist",

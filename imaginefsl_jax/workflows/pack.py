@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
+    packed.check_array_record()
     splits, name = open_splits(config.data.root, config.data.label_column)
     with open_run(config, workdir, inputs={"data.root": list(splits.values())}) as job:
         if job.results is not None:

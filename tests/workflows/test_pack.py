@@ -1,4 +1,5 @@
 import json
+import types
 
 import numpy as np
 import pytest
@@ -115,3 +116,13 @@ def test_a_packs_fingerprint_and_keys_follow_its_shards(views, tmp_path):
     packed.write_shard(str(tmp_path / "out/shards/train-00001.array_record"), [b"other"] * 6)
     assert images.fingerprint() != fingerprint
     assert [old == new for old, new in zip(keys, images.content_keys(), strict=True)] == [1, 1, 0, 0, 1, 1]
+
+
+def test_windows_is_told_that_it_has_no_array_record(views, tmp_path, monkeypatch, capsys):
+    assert pack(views, tmp_path / "out") == 0
+    monkeypatch.setattr(packed, "sys", types.SimpleNamespace(platform="win32"))
+    for root in (tmp_path / "out", "tfds:mnist"):
+        with pytest.raises(UserError, match="no Windows build"):
+            open_images(root)
+    assert pack(views, tmp_path / "other") == 1 and "no Windows build" in capsys.readouterr().err
+    assert not (tmp_path / "other").exists()
