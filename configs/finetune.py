@@ -1,9 +1,9 @@
 """ImagineFSL: trains the adapter and the V and VL classifiers on frozen CLIP.
 
-    python main.py --config=configs/finetune.py --config.data.root=PHOTOS --config.data.shots=16 \\
+    python main.py finetune PHOTOS --config.data.shots=16 \\
         [--config.pretrained=HOMDINO_RUN] [--config.data.synthetic=GENERATED] [--config.search.enabled]
 
-docs/few_shot.md explains the settings and has the measured accuracy.
+docs/few_shot.md explains the settings and has the measured accuracy. finetune_bank is a faster variant.
 """
 
 from ml_collections import ConfigDict

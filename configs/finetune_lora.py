@@ -1,6 +1,6 @@
 """ImagineFSL-LoRA: also trains low-rank updates of the attention in CLIP's image tower.
 
-    python main.py --config=configs/finetune_lora.py --config.data.root=PHOTOS --config.data.shots=16 \\
+    python main.py finetune_lora PHOTOS --config.data.shots=16 \\
         [--config.pretrained=HOMDINO_RUN] [--config.data.synthetic=GENERATED] [--config.search.enabled]
 
 docs/few_shot.md explains the settings and has the measured accuracy.

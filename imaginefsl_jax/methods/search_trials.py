@@ -20,7 +20,8 @@ from imaginefsl_jax.methods.mixed_training import MixedTraining, mixed_batches
 from imaginefsl_jax.methods.registry import classifier_type
 from imaginefsl_jax.methods.scoring import branches_and_cosines, validate, with_fusion
 from imaginefsl_jax.methods.task import Place, Task
-from imaginefsl_jax.training.loop import train_trials
+from imaginefsl_jax.methods.token_bank import BankTraining, TokenBank
+from imaginefsl_jax.training.loop import Batches, train_trials
 
 _PAPER_BATCH, _SMALL_BATCH = 128, 32
 # One pass over a few shots is a step or two, which is too short to be a unit of training.
@@ -39,11 +40,16 @@ def fit_by_training(task: Task, config: ConfigDict, place: Place) -> Fitted:
     # The paper's batch, unless it would hold the same few pictures again and again.
     default = _PAPER_BATCH if largest >= _SHORTEST_EPOCH * _PAPER_BATCH // len(sets) else _SMALL_BATCH
     batch_size = place.batch_size(config.batch_size, default, len(sets))
-    epoch = max(_SHORTEST_EPOCH, math.ceil(largest * len(sets) / batch_size))
+    steps_of_a_pass = math.ceil(largest * len(sets) / batch_size)
+    epoch = max(_SHORTEST_EPOCH, steps_of_a_pass)
     trials = _trial_configs(config)
     longest = max(trial.epochs for trial in trials.values())
     for trial in trials.values():
         trial.steps = math.ceil(config.steps * trial.epochs / longest) if config.steps else trial.epochs * epoch
+    batches: Batches = functools.partial(mixed_batches, task, config, batch_size)
+    if "bank" in config:
+        shortest = min(trial.steps for trial in trials.values())
+        batches = TokenBank.plan(task, config, batch_size, shortest, steps_of_a_pass).batches
 
     names = list(trials)
     groups = [names[first : first + _TRIALS_AT_ONCE] for first in range(0, len(names), _TRIALS_AT_ONCE)]
@@ -51,7 +57,7 @@ def fit_by_training(task: Task, config: ConfigDict, place: Place) -> Fitted:
     folders = [root / "search" / str(n) if root and len(groups) > 1 else root for n in range(len(groups))]
     outcomes: dict[str, Fusion] = {}
     for group, folder in zip(groups, folders, strict=True):
-        trained = _train_group(task, {name: trials[name] for name in group}, config, batch_size, folder)
+        trained = _train_group(task, {name: trials[name] for name in group}, config, batches, batch_size, folder)
         if task.validation is None:
             weight, confidence = _fusion_without_validation(trained[names[0]], task)
             measurements = {"steps": trials[names[0]].steps, "batch_size": batch_size, "fusion_weight": weight}
@@ -84,12 +90,17 @@ def _trial_configs(config: ConfigDict) -> dict[str, ConfigDict]:
 
 
 def _train_group(
-    task: Task, trials: Mapping[str, ConfigDict], config: ConfigDict, batch_size: int, folder: epath.Path | None
+    task: Task,
+    trials: Mapping[str, ConfigDict],
+    config: ConfigDict,
+    batches: Batches,
+    batch_size: int,
+    folder: epath.Path | None,
 ) -> dict[str, Classifier]:
-    methods = {}
+    methods, training = {}, BankTraining if "bank" in config else MixedTraining
     for name, trial in trials.items():
         classifier = with_precision(classifier_type(config.method).create(task, trial), task.clip.precision)
-        methods[name] = MixedTraining(classifier, task, trial, trial.steps)
+        methods[name] = training(classifier, task, trial, trial.steps)
 
     def better_half(live: Mapping[str, MixedTraining]) -> list[str]:
         assert task.validation is not None
@@ -102,7 +113,6 @@ def _train_group(
     reviews = {step: better_half for share in _REVIEWS if prune and (step := int(share * shortest))}
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
-    batches = functools.partial(mixed_batches, task, config, batch_size)
     trained = train_trials(methods, batches, batch_size, config, folder, reviews)
     return {name: method.classifier.finished() for name, method in trained.items()}
 
