@@ -52,6 +52,16 @@ def test_an_interrupted_run_ends_as_it_would_have():
     np.testing.assert_allclose(losses, read("uninterrupted_losses.json"), rtol=1e-3)
 
 
+def test_an_interrupted_pretraining_ends_as_it_would_have(caplog):
+    workdir = workdir_of("homdino")
+    training = {key: value for key, value in TRAINING.items() if key != "augment"}
+    heads = {"heads.hidden": 8, "heads.bottleneck": 4, "heads.prototypes": 8}
+    assert jobs.run("homdino", SETTINGS | training | heads)["workdir"] == str(workdir)
+    losses = [row["loss"] for row in read_metrics(workdir)]
+    assert "Resuming after step 3" in caplog.text
+    np.testing.assert_allclose(losses, read("uninterrupted_homdino_losses.json"), rtol=1e-3)
+
+
 def test_a_pack_is_reported_and_read():
     assert jobs.run("pack", {"data.root": "photos"}, "packed")["seconds"] == read("packed/results.json")["seconds"]
     assert read("packed/config.json")["began_in_format_1"]
