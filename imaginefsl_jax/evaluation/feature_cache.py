@@ -18,7 +18,7 @@ from imaginefsl_jax.disk import resources
 from imaginefsl_jax.disk.files import write_atomic
 
 # Raise this whenever the same name would give other features.
-VERSION = 1
+VERSION = 2
 MOST_BYTES = 8 * 2**30
 # Each subfolder keeps its own share of the limit, so that a write looks at few files.
 _SUBFOLDERS = 256

@@ -24,6 +24,7 @@ def with_control(images: ImageSet, control: str) -> ImageSet:
 class _Converted(Source):
     def __init__(self, source: Source, control: str) -> None:
         self.source, self.control, self.num_views = source, control, source.num_views
+        self.portable = source.portable
 
     def views(self, record: int) -> int:
         return self.source.views(record)

@@ -19,7 +19,7 @@ from imaginefsl_jax.evaluation.encoder import SUMMARY, summary_features
 from imaginefsl_jax.evaluation.fusion import accuracy, calibrate
 from imaginefsl_jax.evaluation.scores import class_weights
 from imaginefsl_jax.image_set import ImageSet, Pairs, Source
-from imaginefsl_jax.inputs.crops import random_crop
+from imaginefsl_jax.inputs.crops import random_crop, side_needed
 from imaginefsl_jax.inputs.framing import Framing
 from imaginefsl_jax.inputs.order import random_stream
 from imaginefsl_jax.layers.noise import Keys
@@ -58,8 +58,9 @@ class _RandomCrops(Source):
 
     def image(self, record: int, view: int) -> Image.Image:
         rng = random_stream(self.seed, 2, record)
-        picture, whole = self.images.image(record // self.crops), self.framing.keeps == "whole"
-        pixels = random_crop(picture, self.framing.size, (0.5, 1.0), rng, whole)
+        shot, size, area = int(self.images.records[record // self.crops]), self.framing.size, (0.5, 1.0)
+        picture = self.images.source.reduced_if_large(shot, 0, side_needed(size, area))
+        pixels = random_crop(picture, size, area, rng, self.framing.keeps == "whole")
         return Image.fromarray(pixels[:, :: rng.choice([1, -1])])
 
 
