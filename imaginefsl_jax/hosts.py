@@ -131,14 +131,6 @@ def anywhere(flag: bool) -> bool:
     return bool(multihost_utils.process_allgather(np.asarray(flag)).any()) if several() else flag
 
 
-def least(value: float) -> float:
-    """The smallest of the hosts' values, in float32. Every host must call this, and may do so while tracing."""
-    if not several():
-        return value
-    with jax.ensure_compile_time_eval():
-        return float(multihost_utils.process_allgather(np.float32(value)).min())
-
-
 def wait_for_all() -> None:
     anywhere(False)
 

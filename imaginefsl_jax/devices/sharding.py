@@ -102,7 +102,9 @@ def _free_bytes() -> int | None:
     memories = [device.memory_stats() or {} for device in jax.local_devices()]
     if not memories[0].get("bytes_limit"):
         return None
-    return int(hosts.least(min(memory["bytes_limit"] - memory["bytes_in_use"] for memory in memories)))
+    free = np.array([memory["bytes_limit"] - memory["bytes_in_use"] for memory in memories], np.float32)
+    with jax.ensure_compile_time_eval():  # Some losses ask while they are being traced.
+        return int((shard_rows(free) if hosts.several() else free).min())
 
 
 def count_lanes(chunks: int) -> int:
