@@ -1,6 +1,6 @@
 """The whole method in miniature: HoM-DINO, then fine-tuning, on scikit-learn's digits with ViT-B/32.
 
-    python main.py --config=configs/quickstart.py
+    python main.py quickstart
 
 It downloads only CLIP, takes a few minutes on two cores, and prints zero-shot beside few-shot accuracy.
 """
@@ -13,13 +13,14 @@ from imaginefsl_jax.setting import COUNT, Setting
 
 def get_config() -> ConfigDict:
     config = load_config(
-        "finetune",
+        "finetune_bank",
         {
             "clip": "timm/vit_base_patch32_clip_224.openai",
             "data.shots": 16,
             "data.templates": "a blurry photo of the handwritten number {}.",
             "steps": 100,
             "learning_rate": 3e-4,
+            "bank.batches": 15,  # three crops of each shot
             # A mirrored or closely cropped digit is no longer that digit.
             "augment": False,
             "smallest_crop": 0.8,

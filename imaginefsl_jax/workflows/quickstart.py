@@ -20,11 +20,13 @@ from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.workflows import pretrain_adapter
 from imaginefsl_jax.workflows.few_shot.fit import solve
 from imaginefsl_jax.workflows.few_shot.problem import Problem
+from imaginefsl_jax.workflows.run_record import RECORD, read_record
 from imaginefsl_jax.workflows.workdir import open_run
 
 _NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 # Pictures of each digit. The base set's two views are two different pictures of one digit, as of one caption.
 _PARTS = {"base/view1": 40, "base/view2": 40, "few_shot/train": 32, "few_shot/test": 30}
+_PAIRS = 4  # in a step of pretraining, where one costs as much as 35 pictures in a step of fine-tuning
 _logger = logging.getLogger(__name__)
 
 
@@ -54,7 +56,11 @@ def _pretraining(config: ConfigDict, folder: epath.Path) -> ConfigDict:
     shared = {key: config[key] for key in ("seed", "clip", "precision", "adapter.depth", "adapter.pooling")}
     # A run this short needs a higher rate than the paper's 135,600 steps.
     brief = {"steps": config.pretrain_steps, "learning_rate": 1e-4, "log_every": 5}
-    data = {"data.root": str(folder / "digits" / "base"), "batch_size": sharding.fit_batch_size(None, 16)}
+    if (folder / "pretrain" / RECORD).exists():  # It may have begun on other devices, or in another release.
+        batch_size = read_record(folder / "pretrain")["settings"]["batch_size"]
+    else:
+        batch_size = sharding.fit_batch_size(None, _PAIRS)
+    data = {"data.root": str(folder / "digits" / "base"), "batch_size": batch_size}
     return load_config("homdino", shared | brief | data)
 
 
