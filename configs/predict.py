@@ -10,15 +10,15 @@ from ml_collections import ConfigDict
 
 from imaginefsl_jax.config import (
     BEST_CLIP,
-    UNKNOWN_SHARE,
     cache_setting,
     model_setting,
     moved_towers_setting,
     precision_setting,
     settings,
     templates_setting,
+    unknown_share_setting,
 )
-from imaginefsl_jax.setting import DROP_RATE, Setting
+from imaginefsl_jax.setting import Setting
 
 
 def get_config() -> ConfigDict:
@@ -29,11 +29,7 @@ def get_config() -> ConfigDict:
         classes=Setting((), "Class names to use in place of a model: a list, or a text file with one on each line."),
         templates=templates_setting(),
         sort=Setting(False, "Also copies each picture into sorted/LABEL/ in the workdir, or into sorted/_unknown/."),
-        unknown_share=Setting(
-            UNKNOWN_SHARE,
-            "The share of the classes' own pictures that may be marked unknown. More catches more strangers.",
-            DROP_RATE,
-        ),
+        unknown_share=unknown_share_setting(),
         clip=Setting(
             "",
             f"The picture-and-text model that reads the names in classes. Unset, {BEST_CLIP}. With a model, "

@@ -41,12 +41,14 @@ class Backbone:
         image: From pixels to tokens.
         config: The image tower's sizes.
         framing: How its makers fit a picture to it.
-        has_text: Whether `text`, `tokenizer` and `scale` exist.
+        has_text: Whether `text` and `tokenizer` exist.
+        has_scale: Whether `scale` does. It stays when a standalone model leaves the text tower out.
     """
 
     def __init__(self, files: hub.Checkpoint, blueprint: Blueprint, precision: Precision) -> None:
         self.files, self.precision, self._blueprint = files, precision, blueprint
         self.framing, self.has_text = blueprint.framing, blueprint.text is not None
+        self.has_scale = self.has_text or blueprint.scale is not None
         values = self.image_arrays()
         self._weights = weights_fingerprint(values)
         if blueprint.only_for and self._weights not in blueprint.only_for:
@@ -82,7 +84,8 @@ class Backbone:
     @functools.cached_property
     def scale(self) -> float:
         """What turns cosines of pictures and texts into logits."""
-        self._text_plan()
+        if not self.has_scale:
+            raise without_text(self.files.source)
         return self._blueprint.scale or math.exp(self.tensors(re.compile("logit_scale"))["logit_scale"].item())
 
     @property

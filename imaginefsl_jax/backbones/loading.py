@@ -5,14 +5,14 @@ import functools
 from imaginefsl_jax.backbones import hub
 from imaginefsl_jax.backbones.backbone import Backbone, without_text
 from imaginefsl_jax.backbones.blueprint import Blueprint, Configs, Unsupported
-from imaginefsl_jax.backbones.families import clip, dinov2, siglip
+from imaginefsl_jax.backbones.families import clip, dinov2, siglip, standalone
 from imaginefsl_jax.backbones.identity import Identity
 from imaginefsl_jax.config import DEFAULT_CLIP
 from imaginefsl_jax.devices.precision import Precision, choose_precision
 from imaginefsl_jax.errors import UserError
 
 # Each is asked in turn whether the config files are its own. CLIP is last, since it takes weights that have none.
-_FAMILIES = (siglip, dinov2, clip)
+_FAMILIES = (standalone, siglip, dinov2, clip)
 _KNOWN_TO_WORK = (DEFAULT_CLIP, "timm/ViT-B-16-SigLIP2", "google/siglip-base-patch16-224", "facebook/dinov2-small")
 
 

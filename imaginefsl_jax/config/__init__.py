@@ -40,6 +40,7 @@ from imaginefsl_jax.config.shared import (
     teacher_settings,
     templates_setting,
     training_settings,
+    unknown_share_setting,
     warmup_setting,
     weight_decay_setting,
 )
@@ -81,6 +82,7 @@ __all__ = [
     "teacher_settings",
     "templates_setting",
     "training_settings",
+    "unknown_share_setting",
     "user_settings",
     "warmup_setting",
     "weight_decay_setting",

@@ -42,6 +42,11 @@ def moved_clip_setting() -> Setting:
     return Setting("", "Where the model's frozen weights are, if they have moved.")
 
 
+def unknown_share_setting() -> Setting:
+    meaning = "The share of the classes' own pictures that may be marked unknown. More catches more strangers."
+    return Setting(UNKNOWN_SHARE, meaning, DROP_RATE)
+
+
 def moved_towers_setting() -> Setting:
     return Setting((), "Where the weights of the model's picture-only towers are, in order, if they have moved.")
 

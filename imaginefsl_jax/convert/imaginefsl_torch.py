@@ -3,7 +3,7 @@
     from imaginefsl_torch import Classifier
 
     model = Classifier.load()  # the files beside this one, or load("another/folder")
-    print(model.predict(["a.jpg", pil_image, uint8_array]))
+    print(model.classify(["a.jpg", pil_image, uint8_array]))
 
 `model` is an ordinary module: `model(pixels)` gives logits, for a stack of `model.preprocess(picture)`.
 """
@@ -53,6 +53,8 @@ class Classifier(nn.Module):
         towers = [Tower(**settings) for settings in description["towers"]]
         self.tower, self.more_towers = towers[0], nn.ModuleList(towers[1:])
         self.head = _HEADS[description["kind"]](towers, len(self.classes), **description["head"])
+        shots = description.get("shots")
+        self.familiarity = Familiarity(shots, sum(tower.output for tower in towers)) if shots else None
 
     @classmethod
     def load(cls, folder: str | os.PathLike = Path(__file__).parent, device: str = "cpu") -> "Classifier":
@@ -60,34 +62,86 @@ class Classifier(nn.Module):
         description = json.loads((folder / "classifier.json").read_bytes())
         if description["format_version"] != FORMAT_VERSION:
             raise ValueError(f"{folder} is from another release. Load it with the imaginefsl_torch.py that is in it.")
+        return cls.of(description, load_file(folder / "classifier.safetensors")).to(device)
+
+    @classmethod
+    def of(cls, description: dict[str, Any], tensors: dict[str, Tensor]) -> "Classifier":
         with torch.device("meta"):  # Skips drawing weights that are about to be replaced.
             model = cls(description)
-        model.load_state_dict(load_file(folder / "classifier.safetensors"), strict=True, assign=True)
-        return model.to(device).eval()
+        model.load_state_dict(tensors, strict=True, assign=True)
+        return model.eval()
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Logits for normalised pixels of shape [batch, 3, size, size]."""
-        outputs = [self.tower(pixels), *(tower(tower.own_pixels(pixels, self.tower)) for tower in self.more_towers)]
-        return self.head(outputs)
+        return self.logits_and_embedding(pixels)[0]
+
+    def logits_and_embedding(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = self.outputs(pixels)
+        embeddings = [_unit(tokens[:, 0]) for tokens, _ in outputs]
+        return self.head(outputs), torch.cat(embeddings, -1) / len(embeddings) ** 0.5
+
+    def outputs(self, pixels: Tensor) -> list[Outputs]:
+        return [self.tower(pixels), *(tower(tower.own_pixels(pixels, self.tower)) for tower in self.more_towers)]
+
+    def is_unknown(self, logits: Tensor, embedding: Tensor) -> Tensor:
+        """Whether each picture seems to be none of the classes. A model without shots cannot tell."""
+        if self.familiarity is None:
+            return torch.zeros_like(logits[:, 0], dtype=torch.bool)
+        return self.familiarity(logits, embedding)
 
     def preprocess(self, picture: Any) -> Tensor:
         """Normalised pixels, [3, size, size], of a path, encoded bytes, a PIL image or an array."""
-        value_range = self.preprocessing["value_range"]
-        square = Framing(**self.preprocessing["framing"])(_decoded(picture, value_range and ValueRange(**value_range)))
-        pixels = torch.from_numpy(np.array(square)) / 255
-        return ((pixels - torch.tensor(self.tower.mean)) / torch.tensor(self.tower.std)).permute(2, 0, 1)
+        framing, value_range = Framing(**self.preprocessing["framing"]), self.preprocessing["value_range"]
+        square = framing(_decoded(picture, framing.min_side, value_range and ValueRange(**value_range)))
+        return self.normalised(torch.from_numpy(np.array(square)))
 
-    @torch.no_grad()
+    def normalised(self, squares: Tensor) -> Tensor:
+        """From uint8 [..., size, size, 3]."""
+        pixels = squares.float() / 255
+        return ((pixels - pixels.new_tensor(self.tower.mean)) / pixels.new_tensor(self.tower.std)).movedim(-1, -3)
+
     def predict_proba(self, pictures: Any, batch_size: int = 32) -> Tensor:
         """Probabilities, with a row for each picture and a column for each of `classes`."""
-        remaining, rows = iter(_several(pictures)), [torch.zeros(0, len(self.classes))]
-        while batch := [self.preprocess(picture) for picture in itertools.islice(remaining, batch_size)]:
-            rows.append(self(torch.stack(batch).to(self.tower.conv1.weight)).float().softmax(-1).cpu())
-        return torch.cat(rows)
+        return self._opinions(pictures, batch_size)[0]
 
     def predict(self, pictures: Any, batch_size: int = 32) -> list[str]:
         """The label of each picture. A single picture gives a list of one."""
         return [self.classes[label] for label in self.predict_proba(pictures, batch_size).argmax(-1).tolist()]
+
+    def classify(self, pictures: Any, batch_size: int = 32) -> list[dict[str, Any]]:
+        """For each picture its `label`, that label's `probability`, and whether it is `unknown`."""
+        probabilities, unknown = self._opinions(pictures, batch_size)
+        return [
+            {"label": self.classes[row.argmax()], "probability": row.max().item(), "unknown": flag}
+            for row, flag in zip(probabilities, unknown.tolist(), strict=True)
+        ]
+
+    @torch.no_grad()
+    def _opinions(self, pictures: Any, batch_size: int) -> tuple[Tensor, Tensor]:
+        remaining = iter(_several(pictures))
+        probabilities, unknown = [torch.zeros(0, len(self.classes))], [torch.zeros(0, dtype=torch.bool)]
+        while batch := [self.preprocess(picture) for picture in itertools.islice(remaining, batch_size)]:
+            logits, embedding = self.logits_and_embedding(torch.stack(batch).to(self.tower.conv1.weight))
+            probabilities.append(logits.float().softmax(-1).cpu())
+            unknown.append(self.is_unknown(logits, embedding).cpu())
+        return torch.cat(probabilities), torch.cat(unknown)
+
+
+class Familiarity(nn.Module):
+    """Tells unknown pictures by their nearest shots and their logits."""
+
+    def __init__(self, shots: int, width: int) -> None:
+        super().__init__()
+        for name, shape in {"shots": [shots, width], "signs": [4], "threshold": []}.items():
+            self.register_buffer(name, torch.zeros(shape))
+        self.register_buffer("labels", torch.zeros(shots, dtype=torch.int64))
+
+    def forward(self, logits: Tensor, embedding: Tensor) -> Tensor:
+        cosines, (best, label) = embedding @ self.shots.T, logits.topk(2)
+        is_fellow = label[:, :1] == self.labels
+        signs = [cosines.amax(-1), (cosines * is_fellow).amax(-1).clamp(min=0), best[:, 0], best[:, 0] - best[:, 1]]
+        # Nothing says what the pictures of a class without shots look like.
+        return is_fellow.any(-1) & ((torch.stack(signs, -1) * self.signs).sum(-1) < self.threshold)
 
 
 class Mlp(nn.Module):
@@ -147,13 +201,13 @@ class Tower(nn.Module):
         super().__init__()
         self.levels, self.mean, self.std = levels, mean, std
         self.size, self.width, self.output = c["size"], c["width"], c["output"]
-        self.prefix = c["class_token"] + c["registers"]
+        self.grid, self.prefix = self.size // c["patch"], c["class_token"] + c["registers"]
         width, epsilon = self.width, c["epsilon"]
         block = (width, c["heads"], width // c["heads"], c["hidden"], c["activation"], epsilon)
         self.conv1 = nn.Conv2d(3, width, c["patch"], c["patch"], bias=c["patch_bias"])
         self.class_embedding = _parameter(width) if c["class_token"] else None
         self.registers = _parameter(c["registers"], width) if c["registers"] else None
-        self.positional_embedding = _parameter((self.size // c["patch"]) ** 2 + c["class_token"], width)
+        self.positional_embedding = _parameter(self.grid**2 + c["class_token"], width)
         self.ln_pre = nn.LayerNorm(width, epsilon) if c["input_norm"] else nn.Identity()
         self.blocks = nn.ModuleList(Block(*block) for _ in range(c["depth"]))
         self.ln_post = nn.LayerNorm(width, epsilon)
@@ -179,6 +233,14 @@ class Tower(nn.Module):
         x = self.ln_post(x)
         tokens = self._tokens(x[:, :1] if self.pool is None else self.pool(x), x)
         return tokens if self.proj is None else tokens @ self.proj, [inner[number] for number in self.levels]
+
+    def resize(self, grid: int) -> None:
+        """From now on the tower sees each picture at a size of `grid` patches a side."""
+        positions, first = self.positional_embedding.data, int(self.class_embedding is not None)
+        square = positions[first:].T.unflatten(1, (self.grid, self.grid))[None]
+        resized = functional.interpolate(square, grid, mode="bicubic")[0].flatten(1).T
+        self.positional_embedding.data = torch.cat([positions[:first], resized])
+        self.grid, self.size = grid, grid * self.conv1.stride[0]
 
     def own_pixels(self, pixels: Tensor, other: "Tower") -> Tensor:
         """Pixels that are normalised for this tower, from those for another."""
@@ -248,11 +310,9 @@ class InstantHead(Head):
         super().__init__(name_weight=(), names_alone=(), **shapes)
 
     def logits(self, outputs: list[Outputs], embedding: Tensor) -> Tensor:
-        parts, lengths = [], []
-        for tokens, inner in outputs:
-            parts += [*_all_moments(inner), _unit(tokens[:, 0])]
-            lengths += [0.5] * 4 * len(inner) + [1.0]  # A block's four parts share one unit of length.
-        scaled = _standardised(parts, self.centre, self.spread)
+        # A block's four parts share one unit of length.
+        lengths = [length for _, inner in outputs for length in [0.5] * 4 * len(inner) + [1.0]]
+        scaled = _standardised(self.parts(outputs), self.centre, self.spread)
         features = torch.cat([part * length for part, length in zip(scaled, lengths, strict=True)], -1)
         zero_shot, named, pictured = embedding @ self.text.T, self.named > 0, self.pictured > 0
         # A class without a name is as good as the best that has one.
@@ -264,6 +324,9 @@ class InstantHead(Head):
         alone = self.names_alone * zero_shot
         total, total_alone = (x.masked_fill(~pictured, -torch.inf).logsumexp(-1, keepdim=True) for x in (logits, alone))
         return torch.where(pictured, logits, alone + total - total_alone)
+
+    def parts(self, outputs: list[Outputs]) -> list[Tensor]:
+        return [part for tokens, inner in outputs for part in (*_all_moments(inner), _unit(tokens[:, 0]))]
 
 
 class Format1InstantHead(Head):
@@ -305,10 +368,10 @@ def _standardised(parts: list[Tensor], centre: Tensor, spread: Tensor) -> list[T
     return [_unit(part) for part in values.split([part.shape[-1] for part in parts], -1)]
 
 
-def _decoded(picture: Any, value_range: Any) -> Image.Image:
+def _decoded(picture: Any, min_side: int, value_range: Any) -> Image.Image:
     picture = os.path.expanduser(picture) if isinstance(picture, str | os.PathLike) else picture
     try:
-        return read_picture(picture, value_range=value_range)
+        return read_picture(picture, min_side=min_side, large_only=True, value_range=value_range)
     except ModuleNotFoundError as error:
         if error.name == "tifffile":  # Pillow can stand in for it, unless it would drop bits.
             image = open_with_pillow(io.BytesIO(picture if isinstance(picture, bytes) else Path(picture).read_bytes()))

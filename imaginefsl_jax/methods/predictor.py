@@ -1,6 +1,7 @@
 """A finished model, ready for new pictures, and its way to and from a stored one."""
 
 import dataclasses
+import functools
 import typing
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -23,7 +24,7 @@ from imaginefsl_jax.methods.classifier import Classifier, Features
 from imaginefsl_jax.methods.familiarity import Familiarity
 from imaginefsl_jax.methods.registry import SAVED_KINDS
 from imaginefsl_jax.models import networks
-from imaginefsl_jax.models.model_store import ADAPTER_KIND, About, StoredModel, damaged
+from imaginefsl_jax.models.model_store import ADAPTER_KIND, About, StoredModel, damaged, tower_folders
 
 FAMILIARITY = "familiarity."  # the start of its arrays' names in a stored model
 OnError = Callable[[int, str], None] | None
@@ -65,16 +66,7 @@ class Predictor:
 
         A few-shot classifier adds "embedding" and "thumbnail", and "familiarity" if it has shots to compare with.
         """
-        options: dict[str, Any]
-        if self.encoder is None:
-            apply = compiled(_network_outputs, self.model)
-            options = {
-                "preprocessing": self.about.preprocessing,
-                "tokens": networks.count_tokens(self.model.architecture),
-            }
-        else:
-            parts = nnx.Dict(classifier=self.model, **({"familiarity": self.familiarity} if self.familiarity else {}))
-            apply, options = compiled(_classifier_outputs, parts), self.model.frozen_pass(self.encoder)
+        apply, options = self._pass
         for indices, outputs in stream_outputs(apply, images, on_error=on_error, **options):
             if not (finite := np.isfinite(outputs["probabilities"]).all(1)).all():
                 raise UserError(
@@ -82,6 +74,15 @@ class Predictor:
                     "Its weights may have overflowed: try precision=float32, or fit it again."
                 )
             yield indices, outputs
+
+    @functools.cached_property
+    def _pass(self) -> tuple[Callable[..., Any], dict[str, Any]]:
+        """Kept, since walking the model's modules takes as long as a picture does."""
+        if self.encoder is None:
+            tokens = networks.count_tokens(self.model.architecture)
+            return compiled(_network_outputs, self.model), {"preprocessing": self.about.preprocessing, "tokens": tokens}
+        parts = nnx.Dict(classifier=self.model, **({"familiarity": self.familiarity} if self.familiarity else {}))
+        return compiled(_classifier_outputs, parts), self.model.frozen_pass(self.encoder)
 
     def column(self, images: ImageSet, name: str) -> np.ndarray:
         """One of the `outputs`, with a row for each picture in order."""
@@ -142,9 +143,10 @@ def restore(
     try:
         if stored.kind == networks.KIND:
             return Predictor(with_precision(networks.restore(stored), choose_precision(precision)), about)
-        places = zip(about.towers, towers or [""] * len(about.towers), strict=True)
+        own = list(stored.own_towers) or [""] * len(tower_folders(about))
+        places = zip(about.towers, towers or own[bool(about.clip) :], strict=True)
         encoder = Encoder(
-            load_recorded(about.clip, clip, precision) if about.clip else None,
+            load_recorded(about.clip, clip or own[0], precision) if about.clip else None,
             about.preprocessing,
             tuple(load_recorded(identity, source, precision) for identity, source in places),
             cache,

@@ -50,6 +50,8 @@ class StoredModel:
     arrays: Arrays
     # What a model that was stored in format 1 said of itself, by which workdirs of that format know it.
     format_1_description: Mapping[str, Any] | None = dataclasses.field(default=None, kw_only=True)
+    # Where a standalone model holds `clip`, if it has one, and then each of `towers`.
+    own_towers: tuple[str, ...] = dataclasses.field(default=(), kw_only=True)
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any], arrays: Arrays) -> "StoredModel":
@@ -86,13 +88,19 @@ class StoredModel:
         return digest.hexdigest()[:16]
 
 
-def save_model(folder: epath.PathLike, model: StoredModel) -> None:
-    """Replaces a model that is there, and no other file."""
+def tower_folders(about: About) -> list[str]:
+    """Those inside a standalone model's folder."""
+    return [f"towers/{number}" for number in range(1, 1 + bool(about.clip) + len(about.towers))]
+
+
+def save_model(folder: epath.PathLike, model: StoredModel, *, standalone: bool = False) -> None:
+    """Replaces a model that is there, and no other file. The `tower_folders` of a standalone one must be there."""
     folder = epath.Path(folder)
     _check_replaceable(folder)
     weights = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in model.arrays.items()})
     # The digest ties the two files together, so that a save cut off between them cannot pass for a model.
     description = model.description() | {"sha256": hashlib.sha256(weights).hexdigest()}
+    description |= {"standalone": True} if standalone else {}
     # Both are written in full before either takes its place, and model.json, which marks the folder as ours, is first.
     with open_atomic(folder / "weights.safetensors") as second, open_atomic(folder / "model.json") as first:
         second.write(weights)
@@ -117,7 +125,11 @@ def load_model(path: epath.PathLike) -> StoredModel:
         weights = (folder / "weights.safetensors").read_bytes()
         if hashlib.sha256(weights).hexdigest() != description.pop("sha256"):
             raise ValueError("weights.safetensors is not the file that model.json describes")
-        return StoredModel.from_description(description, safetensors.numpy.load(weights))
+        model = StoredModel.from_description(description, safetensors.numpy.load(weights))
+        own = [folder / name for name in tower_folders(model.about) if description.get("standalone")]
+        if lost := [tower for tower in own if not tower.is_dir()]:
+            raise FileNotFoundError(f"{lost[0]} is missing")
+        return dataclasses.replace(model, own_towers=tuple(map(str, own)))
     except (ValueError, KeyError, TypeError, FileNotFoundError, msgspec.ValidationError) as error:
         raise damaged(
             f"The model at {folder}", f"it has no {error}" if isinstance(error, KeyError) else error

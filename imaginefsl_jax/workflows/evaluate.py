@@ -40,7 +40,7 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
             return job.results
         job.reserve("report.html")
         prompts, text = {}, None
-        if encoder and encoder.clip:
+        if encoder and encoder.clip and encoder.clip.has_text:
             prompts = dict(zip(classes, class_prompts(names, templates), strict=True))
             text = encoder.embed_prompts(list(prompts.values()))
         scores = score_dataset(predictor, dataset, text)

@@ -130,6 +130,19 @@ def test_torch_gives_our_logits(name, models, jpeg, run_job, tmp_path):
     assert model.predict(np.asarray(Image.open(jpeg))) == [label] and model.predict([]) == []
 
 
+@pytest.mark.parametrize("name", ["finetune_lora", "zero_shot", "dinov2_instant", "ofdb"])
+def test_a_standalone_model_predicts_as_its_original(name, models, jpeg, run_job, tmp_path):
+    run_job("export", tmp_path, model=models / name, format="standalone")
+    original, standalone = (FewShotClassifier.load(path).predict_proba(jpeg) for path in (models / name, tmp_path))
+    np.testing.assert_array_equal(standalone, original)
+
+
+@pytest.mark.parametrize("name", ["finetune", "unpictured_instant"])
+def test_onnx_gives_our_probabilities(name, models, jpeg, run_job, tmp_path):
+    results = run_job("export", tmp_path, model=models / name, format="onnx", images=jpeg)
+    assert results["agreement"]["largest_difference"] < 1e-4
+
+
 @pytest.mark.parametrize("kind", ["instant", *TRAINED])
 def test_a_model_of_format_1_predicts_in_torch_as_it_did(kind, tiny_clip, colours, run_job, tmp_path):
     folder = golden.FIXTURES / "format_1"
@@ -334,7 +347,7 @@ def test_what_a_format_cannot_hold_is_refused(models, refusal, tmp_path):
         assert "--config.format=torch" in refusal("export", model=models / "siglip_finetune_lora", format=name)
     stored = load_model(models / "finetune")
     save_model(tmp_path / "baseline", dataclasses.replace(stored, kind="coop"))
-    assert "JAX only" in refusal("export", model=tmp_path / "baseline")
+    assert "format=standalone" in refusal("export", model=tmp_path / "baseline")
     stored.settings["adapter"]["pooling"] = "hom_no_roots"
     save_model(tmp_path / "ablation", stored)
     for name in ("torch", "official"):

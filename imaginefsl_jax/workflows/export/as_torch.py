@@ -19,6 +19,7 @@ from imaginefsl_jax.methods.classifier import Classifier
 from imaginefsl_jax.methods.imaginefsl import ImagineFsl, ImagineFslLora
 from imaginefsl_jax.methods.instant.format_1_head import PENALTY_GAP, Format1Instant
 from imaginefsl_jax.methods.instant.head import Instant, blocks_of
+from imaginefsl_jax.methods.predictor import Predictor
 from imaginefsl_jax.methods.zero_shot import ZeroShot
 from imaginefsl_jax.models.model_store import StoredModel
 from imaginefsl_jax.weights import Arrays
@@ -44,7 +45,17 @@ _ADAPTER_HEAD = [
 
 
 def torch_files(stored: StoredModel, config: ConfigDict) -> Files:
-    model = restored(stored, config).model
+    description, tensors = described(restored(stored, config), stored, config.unknown_share)
+    return {
+        "classifier.safetensors": partial(write_safetensors, tensors=tensors),
+        "classifier.json": partial(write_json, value=description),
+        _MODULE: partial(write_atomic, contents=single_file(_MODULE)),
+    }
+
+
+def described(predictor: Predictor, stored: StoredModel, unknown_share: float) -> tuple[dict[str, Any], Arrays]:
+    """What the module's `Classifier` is made of."""
+    model = predictor.model
     settings, head = _head(model, stored)
     towers = {"tower.": model.tower}
     if isinstance(model, Instant):
@@ -57,11 +68,15 @@ def torch_files(stored: StoredModel, config: ConfigDict) -> Files:
     description["towers"] = [
         dataclasses.asdict(tower.config) | {"levels": _levels(model, tower.config.depth)} for tower in towers.values()
     ]
-    return {
-        "classifier.safetensors": partial(write_safetensors, tensors=tensors),
-        "classifier.json": partial(write_json, value=description),
-        _MODULE: partial(write_atomic, contents=single_file(_MODULE)),
-    }
+    if familiarity := predictor.familiarity:
+        known: Arrays = {name: np.asarray(getattr(familiarity, name)[...]) for name in ("shots", "labels", "signs")}
+        known |= {
+            "labels": known["labels"].astype(np.int64),
+            "threshold": np.float32(familiarity.threshold(unknown_share)),
+        }
+        tensors |= weights.prefixed("familiarity.", known)
+        description["shots"] = len(known["shots"])
+    return description, tensors
 
 
 def _levels(model: Classifier, depth: int) -> Sequence[int]:

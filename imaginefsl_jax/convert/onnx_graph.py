@@ -1,0 +1,69 @@
+"""The exported PyTorch classifier as one ONNX graph, from uint8 squares to probabilities."""
+
+import contextlib
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from imaginefsl_jax.convert.eight_bits import to_eight_bits
+from imaginefsl_jax.convert.imaginefsl_torch import Classifier
+
+_OPSET = 20  # the first with GELU
+_GRID_SHARE = 6 / 7  # of the patches on a side: 12 of SigLIP's 14, and so three quarters of them all
+_BATCH = 4
+
+
+class Graph(nn.Module):
+    outputs: tuple[str, ...] = ("probabilities", "unknown")
+
+    def __init__(self, model: Classifier) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        logits, embedding = self.model.logits_and_embedding(self.model.normalised(pixels))
+        return logits.softmax(-1), self.model.is_unknown(logits, embedding)
+
+
+def make_cheaper(model: Classifier, squares: np.ndarray, fewer_patches: bool) -> None:
+    """Rounds the model to suit these typical pictures. After this it runs only as a graph."""
+    for tower in (model.tower, *model.more_towers) if fewer_patches else ():
+        tower.resize(round(_GRID_SHARE * tower.grid))
+    to_eight_bits(model, lambda: [model(model.normalised(batch)) for batch in torch.tensor(squares).split(_BATCH)])
+
+
+def serialised(graph: Graph, metadata: Mapping[str, str]) -> bytes:
+    side = graph.model.preprocessing["framing"]["size"]
+    example = torch.zeros((2, side, side, 3), dtype=torch.uint8)  # A batch of one would be taken for a constant.
+    with torch.no_grad(), _quietly():
+        program = torch.onnx.export(
+            graph.eval(),
+            (example,),
+            input_names=["pixels"],
+            output_names=graph.outputs,
+            dynamic_shapes=({0: "batch"},),
+            opset_version=_OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    # Each node's notes hold a stack trace, with paths of the machine that exported it.
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()
+    program.model.metadata_props.update(metadata)
+    return program.model_proto.SerializeToString()
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of its own libraries' deprecations, and logs every pass."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
