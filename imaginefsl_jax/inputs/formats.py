@@ -1,8 +1,9 @@
-"""Opens an encoded picture with the decoder that keeps all its bits, and changes none of Pillow's settings."""
+"""Opens an encoded picture with the decoder that keeps all its bits, and leaves Pillow's settings as they were."""
 
 import contextlib
 import re
 import struct
+import threading
 from collections.abc import Iterator
 from typing import IO
 
@@ -10,7 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin
 
 from imaginefsl_jax.inputs import tiff_files
-from imaginefsl_jax.inputs.picture_errors import check_size, unsupported
+from imaginefsl_jax.inputs.picture_errors import MAX_PIXELS, check_size, unsupported
 from imaginefsl_jax.inputs.samples import Samples
 
 # The content decides the format, not the extension. Pillow's other formats include EPS, which runs Ghostscript.
@@ -19,10 +20,24 @@ _HEAD = 1024
 _PNG_DEPTH = 24  # where a PNG has its bits per sample
 _DEEP_PPM = re.compile(rb"P([56])(?:(?:\s|#[^\r\n]*[\r\n])+(\d+)){3}\s")
 _CODESTREAM, _CODESTREAM_DEPTH = b"\xff\x4f\xff\x51", 42  # JPEG 2000 has its bits, less one, that far from this mark
+_changing_limit = threading.Lock()
 
 
 def open_with_pillow(stream: IO[bytes]) -> Image.Image:
     """As `Image.open`, whose limit would refuse the 200-megapixel photos that phones take. Only the header is read."""
+    try:
+        return _open(stream)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        # From 13.1 on, the readers of JPEG and TIFF check the limit too, and it can be set only for the whole process.
+        with _changing_limit:
+            theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+            try:
+                return _open(stream)
+            finally:
+                Image.MAX_IMAGE_PIXELS = theirs
+
+
+def _open(stream: IO[bytes]) -> Image.Image:
     head = _head(stream)
     for factory in _factories(head[:16]):
         stream.seek(0)
