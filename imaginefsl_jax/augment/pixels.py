@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 
 def truncated(values: jax.Array) -> jax.Array:
-    """Clips to 0..255 and drops the fraction, as Pillow's blends and warps do."""
+    """Clips to 0..255 and drops the fraction, as Pillow's warps do, and as its blends did for the papers."""
     return jnp.clip(values, 0, 255).astype(jnp.int32).astype(jnp.uint8)
 
 

@@ -24,6 +24,17 @@ def _blotches(size):
     return Image.fromarray(values.astype(np.uint8))
 
 
+@pytest.fixture
+def truncating_pillow(monkeypatch):
+    """Pillow's blend as the papers had it. Newer releases round where it dropped the fraction."""
+
+    def blend(base, image, factor):
+        base, image = np.float32(base), np.float32(image)
+        return Image.fromarray(np.uint8((base + np.float32(factor) * (image - base)).clip(0, 255)))
+
+    monkeypatch.setattr(Image, "blend", blend)
+
+
 @pytest.fixture(scope="session")
 def photo():
     return Picture(_blotches(48))

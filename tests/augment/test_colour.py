@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
+from PIL import Image
 from torchvision.transforms import functional
 
 from imaginefsl_jax.augment import colour
@@ -11,6 +12,13 @@ from imaginefsl_jax.augment import colour
 
 def test_grey_equals_pillows(photo):
     assert not photo.errors(jax.jit(colour.grey)(photo.array), photo.pil.convert("L").convert("RGB")).any()
+
+
+def test_blend_is_within_a_level_of_the_installed_pillows(photo):
+    base = photo.pil.rotate(90)
+    for factor in (0.19, 1.81):
+        result = colour.blend(np.asarray(base).transpose(2, 0, 1), photo.array, factor)
+        assert photo.errors(result, Image.blend(base, photo.pil, factor)).max() <= 1
 
 
 def hue_in_floats(image, turns):
@@ -26,7 +34,7 @@ def test_hue_equals_torchvisions():
         np.testing.assert_allclose(np.asarray(result, int), hue_in_floats(image, turns), atol=1)
 
 
-def test_jitter_makes_torchvisions_adjustments_in_any_order(photo):
+def test_jitter_makes_torchvisions_adjustments_in_any_order(photo, truncating_pillow):
     def hue(image, turns):
         return functional.to_pil_image(hue_in_floats(functional.pil_to_tensor(image).numpy(), turns))
 

@@ -41,7 +41,7 @@ def apply_one(image, op, argument, bicubic=True, fill=128):
 
 
 @pytest.mark.parametrize("name", TIMM)
-def test_each_operation_equals_timms(name, picture, monkeypatch):
+def test_each_operation_equals_timms(name, picture, monkeypatch, truncating_pillow):
     fill = (128,) * len(picture.array)
     for magnitude, sign in [(9.0, 1), (9.0, -1), (3.7, 1), (10.0, -1)]:
         monkeypatch.setattr(auto_augment, "_randomly_negate", lambda value, sign=sign: sign * value)
@@ -55,7 +55,7 @@ def test_each_operation_equals_timms(name, picture, monkeypatch):
 
 
 @pytest.mark.parametrize("name", [name for name in TORCHVISION if name not in ("Invert", "SolarizeAdd")])
-def test_each_few_shot_operation_equals_torchvisions(name, photo):
+def test_each_few_shot_operation_equals_torchvisions(name, photo, truncating_pillow):
     magnitudes, signed = autoaugment.RandAugment()._augmentation_space(31, photo.pil.size)[name]
     magnitude = float(magnitudes[9]) if magnitudes.ndim else 0.0
     magnitude *= {"ShearX": 0.1 / 0.3, "ShearY": 0.1 / 0.3, "Rotate": 5 / 30}.get(name, 1)
