@@ -4,18 +4,12 @@ import jax
 import jax.numpy as jnp
 
 
-def look_up(image: jax.Array, tables: jax.Array) -> jax.Array:
-    """Replaces each level by its entry in the channel's row of `tables`, uint8 [channels, 256]."""
-    positions = image.astype(jnp.int32) + 256 * jnp.arange(len(image))[:, None, None]
-    return tables.ravel().at[positions].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
 def histogram(image: jax.Array) -> jax.Array:
     """Counts each channel's levels: int32 [channels, 256]."""
     # A product of the two half-bytes' indicators. A scatter would serialise on a fractal, most of which is one level.
     levels = image.reshape(len(image), 1, -1)
     digits = jnp.arange(16, dtype=jnp.uint8)[:, None]
-    high, low = ((half == digits).astype(jnp.bfloat16) for half in (levels >> 4, levels & 15))
+    high, low = (jnp.where(half == digits, jnp.bfloat16(1), 0) for half in (levels >> 4, levels & 15))
     counts = jnp.einsum("chn,cln->chl", high, low, preferred_element_type=jnp.float32)
     return counts.reshape(len(image), 256).astype(jnp.int32)
 

@@ -1,6 +1,7 @@
 """RandAugment, with timm's and torchvision's policies.
 
-Each operation is a warp, a look-up or a blend, so a batch under `vmap` pays for three operations a layer, not fifteen.
+Each operation is a warp, a look-up, a blend or a short formula, so a batch under `vmap` pays for one of each kind a
+layer, not for fifteen operations.
 """
 
 from enum import IntEnum
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from imaginefsl_jax.augment import colour, filters, levels, warping
+from imaginefsl_jax.augment import colour, filters, levels, reading, warping
 
 LAYERS = 2
 
@@ -102,17 +103,14 @@ def _matrix(image: jax.Array, op: jax.Array, argument: jax.Array) -> jax.Array:
     return warping.rotation(only(Op.ROTATE), *image.shape[1:]) + jnp.array(shear_and_shift)
 
 
-def _look_up(image: jax.Array, op: jax.Array, argument: jax.Array) -> jax.Array:
-    every = jnp.broadcast_to(jnp.arange(256), (len(image), 256))
-    tables = [
-        lambda: levels.autocontrast_tables(image),
-        lambda: levels.equalize_tables(image),
-        lambda: 255 - every,
-        lambda: levels.posterize(every, argument),
-        lambda: levels.solarize(every, argument),
-        lambda: levels.solarize_add(every, argument),
-    ]
-    return levels.look_up(image, jax.lax.switch(op - Op.AUTOCONTRAST.value, tables).astype(jnp.uint8))
+def _look_up(image: jax.Array, op: jax.Array) -> jax.Array:
+    tables = jax.lax.cond(op == Op.EQUALIZE.value, levels.equalize_tables, levels.autocontrast_tables, image)
+    return reading.look_up(image, tables.astype(jnp.uint8))
+
+
+def _calculate(image: jax.Array, op: jax.Array, argument: jax.Array) -> jax.Array:
+    formulas = [lambda values, _: 255 - values, levels.posterize, levels.solarize, levels.solarize_add]
+    return jax.lax.switch(op - Op.INVERT.value, formulas, image.astype(jnp.int32), argument).astype(jnp.uint8)
 
 
 def _blend(image: jax.Array, op: jax.Array, factor: jax.Array) -> jax.Array:
@@ -132,10 +130,11 @@ def rand_augment(image: jax.Array, drawn: Operations, *, bicubic: bool, fill: in
         groups = [
             lambda: image,
             lambda: warping.warp(image, _matrix(image, op, argument), bicubic=bicubic, fill=fill),
-            lambda: _look_up(image, op, argument),
+            lambda: _look_up(image, op),
+            lambda: _calculate(image, op, argument),
             lambda: _blend(image, op, argument),
         ]
-        group = (op >= jnp.array([Op.ROTATE.value, Op.AUTOCONTRAST.value, Op.BRIGHTNESS.value])).sum()
+        group = (op >= jnp.array([Op.ROTATE.value, Op.AUTOCONTRAST.value, Op.INVERT.value, Op.BRIGHTNESS.value])).sum()
         return jax.lax.switch(group, groups), None
 
     return jax.lax.scan(layer, image, drawn)[0]
