@@ -12,6 +12,8 @@ from pathlib import Path
 
 # Colab's JAX is built for its accelerator, and protobuf may be in use under the name `google`.
 _ALWAYS_HELD = ("jax", "jaxlib", "protobuf")
+# requests has imported Colab's chardet 5, and we need 7. It is plain Python, so the new one can be imported beside it.
+_IMPORTED_ANEW = "chardet"
 
 
 def install(packages: Sequence[str] = ()) -> None:
@@ -31,6 +33,8 @@ def install(packages: Sequence[str] = ()) -> None:
         attempt = subprocess.run(pip, capture_output=True, text=True)
         restart = "Installed, but packages in use had to be replaced. Restart the session, and run all cells again."
         raise RuntimeError(attempt.stderr if attempt.returncode else restart)
+    for module in [name for name in sys.modules if name.partition(".")[0] == _IMPORTED_ANEW]:
+        del sys.modules[module]
     importlib.invalidate_caches()
 
 
@@ -44,7 +48,7 @@ def versions_in_use() -> list[str]:
     names = set(_ALWAYS_HELD)
     for module, distributions in metadata.packages_distributions().items():
         # A namespace such as `google` has no file, and is shared by dozens of packages that are not in use.
-        if getattr(sys.modules.get(module), "__file__", None):
+        if module != _IMPORTED_ANEW and getattr(sys.modules.get(module), "__file__", None):
             names.update(distributions)
     return sorted(f"{name}=={version}" for name in names if name and (version := _version(name)))
 

@@ -31,7 +31,7 @@ jobs:
         with:
           python-version: "3.13"
       - run: python -m venv /tmp/colab && /tmp/colab/bin/pip install --no-cache-dir -r tests/colabs/colab_packages.txt
-      - run: pip install --no-cache-dir ".[torch]" hypothesis ipykernel nbclient pytest
+      - run: pip install --no-cache-dir . hypothesis ipykernel nbclient pytest
       - run: pytest tests/colabs/test_notebooks.py
         env:
           COLAB_PYTHON: /tmp/colab/bin/python

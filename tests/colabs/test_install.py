@@ -68,7 +68,8 @@ def test_imported_packages_are_held_or_else_a_restart_is_asked_for(monkeypatch, 
     monkeypatch.setattr(subprocess, "run", pip)
     monkeypatch.setattr(shutil, "which", lambda program: program)
     monkeypatch.setattr(sys, "platform", "linux")
-    owners = {"numpy": ["numpy"], "PIL": ["pillow"], "not_imported": ["pytest"]}
+    owners = {"numpy": ["numpy"], "PIL": ["pillow"], "chardet": ["chardet"], "not_imported": ["pytest"]}
+    monkeypatch.setattr(sys, "modules", sys.modules | {"chardet": np})
     monkeypatch.setattr(metadata, "packages_distributions", lambda: owners)
     install = runpy.run_path(str(COLABS / "install.py"))["install"]
     if message:
@@ -77,4 +78,6 @@ def test_imported_packages_are_held_or_else_a_restart_is_asked_for(monkeypatch, 
     else:
         install(["torch"])
     assert {f"numpy=={np.__version__}", f"pillow=={PIL.__version__}", f"jax=={metadata.version('jax')}"} <= set(held[0])
-    assert "pytest" not in "".join(held[0]) and held[1:] == [[]] * (len(codes) - 1)
+    assert not any(pin.startswith(("pytest", "chardet")) for pin in held[0])
+    assert ("chardet" in sys.modules) == bool(message)
+    assert held[1:] == [[]] * (len(codes) - 1)

@@ -25,8 +25,8 @@ COLAB_PYTHON = os.environ.get("COLAB_PYTHON")
 # Colab's kernel has imported these before the first cell runs.
 LOADED = "import matplotlib.pyplot, numpy, pandas, PIL.Image, requests"
 UNCHANGED = """
-import importlib.metadata
-for name, module in {"numpy": numpy, "pillow": PIL, "jax": jax}.items():
+import chardet, importlib.metadata
+for name, module in {"numpy": numpy, "pillow": PIL, "jax": jax, "chardet": chardet}.items():
     assert importlib.metadata.version(name) == module.__version__, name
 """
 # The shapes of tests/workflows/test_few_shot.py, whose compilations are then shared.
