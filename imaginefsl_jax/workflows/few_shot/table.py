@@ -20,6 +20,7 @@ from imaginefsl_jax.errors import UserError
 from imaginefsl_jax.inputs.datasets import open_dataset
 from imaginefsl_jax.inputs.known_sets import KNOWN_SETS, by_alias
 from imaginefsl_jax.workflows.few_shot import fit
+from imaginefsl_jax.workflows.reports.table_text import BASE_TO_NEW, K_SHOTS, table_text
 from imaginefsl_jax.workflows.run_record import read_record
 from imaginefsl_jax.workflows.workdir import open_run
 
@@ -41,11 +42,11 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     if any(len(set(values)) < len(values) for values in (config.shots, config.seeds)):
         raise UserError("shots and seeds may not list a value twice.")
     sets = _sets(config)
-    names = {folder: open_dataset(root, label_column=config.data.label_column).name for folder, root in sets.items()}
     cells = {
         (folder, shots, seed): _cell_config(config, folder, sets[folder], shots, seed)
         for folder, shots, seed in itertools.product(sets, config.shots, config.seeds)
     }
+    names = {folder: open_dataset(root, label_column=config.data.label_column).name for folder, root in sets.items()}
     method = next(iter(cells.values()))
     # Each cell is a run of its own, so a table can grow by more sets, shots or seeds.
     with open_run(config, workdir, free=("shots", "seeds", "data.sets")) as job:
@@ -60,7 +61,7 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
                 outcomes.setdefault(label, {}).setdefault(shots, []).append(outcome)
         rows = _rows(outcomes, names, method)
         protocol = _protocol(method, config.seeds, _tower(results["workdir"]))
-        table = _markdown(rows, config.shots, protocol)
+        table = table_text(rows, config.shots, protocol)
         if hosts.is_leader():
             write_atomic(job.path / "table.md", table)
             print(table)
@@ -114,10 +115,10 @@ def _rows(outcomes: Mapping[str, Mapping[int, Any]], names: Mapping[str, str], m
         names = {**names, "mean": "mean of 11" if set(names.values()) == _BENCHMARK else ""}
     # A method that the paper does not have is shown beside ImagineFSL, under that name.
     theirs = "finetune_lora" if method.method == "finetune_lora" or method.base_to_new else "finetune"
-    published = json.loads(asset("published.json").read_bytes())[theirs]
+    published = json.loads(asset("published.json").read_bytes())
     rows = []
     for label, by_shots in outcomes.items():
-        paper = published.get(names.get(label), {})
+        paper = published[theirs].get(names.get(label), {})
         paper = {"16": paper.get("base_to_new")} if method.base_to_new else paper
         cells = {str(shots): _cell(by_seed) | {"paper": paper.get(str(shots))} for shots, by_seed in by_shots.items()}
         every = np.array(list(by_shots.values()), float)
@@ -126,7 +127,9 @@ def _rows(outcomes: Mapping[str, Mapping[int, Any]], names: Mapping[str, str], m
         row = {"set": label, "zero_shot": zero_shot, "shots": cells, "seconds": seconds, "paper": _TITLES[theirs]}
         # Without a test split, the pictures that are left over serve as one, so their number follows the shots.
         counts = [] if label == "mean" and len(names) > 1 else sorted(set(every[..., 3].astype(int).ravel().tolist()))
-        rows.append(row | {"test_pictures": counts})
+        # The paper does not say how many test pictures its base classes have.
+        whole = None if method.base_to_new else published["test_pictures"].get(names.get(label))
+        rows.append(row | {"test_pictures": counts, "paper_test_pictures": whole})
     return rows
 
 
@@ -144,50 +147,12 @@ def _tower(cell_workdir: str) -> str:
 def _protocol(method: ConfigDict, seeds: Sequence[int], tower: str) -> dict[str, Any]:
     """How the cells were measured, so that a reader can tell whether the paper's figures are comparable."""
     return {
-        "name": "base to new" if method.base_to_new else "K shots",
+        "name": BASE_TO_NEW if method.base_to_new else K_SHOTS,
         "method": method.name,
         "tower": tower,
         "seeds": list(seeds),
+        "validation_shots": method.data.val_shots,
         "pretrained": bool(method.get("pretrained")),
         "generated_pictures": bool(method.data.synthetic),
         "search": "search" in method and bool(method.search.enabled),
     }
-
-
-def _caption(rows: list[dict[str, Any]], protocol: Mapping[str, Any]) -> str:
-    measure = "K shots: each cell is the test accuracy in percent"
-    if protocol["name"] == "base to new":
-        measure = (
-            "Base to new: each cell is the harmonic mean of the accuracies, in percent, on the base classes, which are "
-            "learned, and on the new ones"
-        )
-    extras = {"pretrained": "pretraining", "generated_pictures": "generated pictures", "search": "a search"}
-    used = ", ".join(f"{'with' if protocol[key] else 'without'} {words}" for key, words in extras.items())
-    lines = [
-        f"{measure}, averaged over {len(protocol['seeds'])} seed(s).",
-        f"Here: {protocol['method']} on {protocol['tower']}, {used}.",
-    ]
-    if any(cell["paper"] is not None for row in rows for cell in row["shots"].values()):
-        lines.append(
-            f"Paper: {rows[0]['paper']} on OpenAI's ViT-B/16, with pretraining, generated pictures and a search, on "
-            "the whole test sets."
-        )
-    return "\n".join(lines)
-
-
-def _markdown(rows: list[dict[str, Any]], shots: tuple[int, ...], protocol: Mapping[str, Any]) -> str:
-    def cell(value: Mapping[str, Any]) -> str:
-        spread = "" if value["std"] is None else f" ± {value['std']:.1f}"
-        return f"{value['mean']:.1f}{spread}" + ("" if value["paper"] is None else f" (paper {value['paper']})")
-
-    tested = "base test pictures" if protocol["name"] == "base to new" else "test pictures"
-    lines = [["set", tested, "zero-shot", *(f"{k}-shot" for k in shots), "seconds a run"]]
-    for row in rows:
-        counts = " to ".join(dict.fromkeys(f"{n:,}" for n in row["test_pictures"][:1] + row["test_pictures"][-1:]))
-        cells = map(cell, row["shots"].values())
-        zero_shot = "" if row["zero_shot"] is None else f"{row['zero_shot']:.1f}"
-        lines.append([row["set"], counts, zero_shot, *cells, f"{row['seconds']:.0f}"])
-    widths = [max(len(line[column]) for line in lines) for column in range(len(lines[0]))]
-    lines.insert(1, ["-" * width for width in widths])
-    table = "".join("| " + " | ".join(map(str.ljust, line, widths)) + " |\n" for line in lines)
-    return f"{table}\n{_caption(rows, protocol)}\n"
