@@ -105,7 +105,7 @@ def test_the_examples_in_a_jobs_help_are_read(name):
 
 def test_a_jobs_help_explains_the_terms_in_it():
     explained = re.findall(r"^  (\S+)  ", usage.job_help("homdino").partition("\nTerms:")[2], re.MULTILINE)
-    assert {"adapter", "HoM", "HoM-DINO", "teacher"} <= set(explained) and "LoRA" not in explained
+    assert {"adapter", "HoM", "HoM-DINO", "teacher", "tower"} <= set(explained) and "LoRA" not in explained
 
 
 def test_an_option_without_its_prefix_is_written_out():

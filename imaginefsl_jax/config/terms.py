@@ -24,4 +24,7 @@ _TERMS = {
 
 
 def terms_in(text: str) -> dict[str, str]:
-    return {term: meaning for term, meaning in _TERMS.items() if re.search(rf"\b{term}s?\b", text)}
+    """The terms in `text`, and those that their meanings use."""
+    found = {term: meaning for term, meaning in _TERMS.items() if re.search(rf"\b{term}s?\b", text)}
+    unread = [meaning for meaning in found.values() if meaning not in text]
+    return terms_in("\n".join([text, *unread])) if unread else found

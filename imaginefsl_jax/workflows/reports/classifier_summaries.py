@@ -96,6 +96,8 @@ def of_export(config: ConfigDict, results: Mapping[str, Any]) -> Iterator[str]:
             f"It gives the model's own label to {agreement['same_label']:.1f}% of {counted(agreement['pictures'])}, "
             f"and the largest difference in a probability (0 to 1) is {agreement['largest_difference']:.2g}."
         )
+    elif config.format == "onnx":
+        yield "It was not compared with the model. For that, add --config.images=FOLDER and choose a new workdir."
     yield f"The files are in {folder}"
     onnx, network, clip = (file_of(results, name) for name in ("classifier.onnx", "network.pth", "clip"))
     python = {
