@@ -64,14 +64,22 @@ def _stacked(heads: jax.Array) -> jax.Array:
 
 
 def _fused(query: jax.Array, key: jax.Array, value: jax.Array, causal: bool) -> jax.Array:
-    """cuDNN's attention. JAX refuses its backward pass at odd lengths, so those get a token that none attends to."""
+    """cuDNN's attention, by each device on its own rows.
+
+    JAX's own way of sharing it out puts a memory address in the program, which then never hits the compilation cache.
+    """
     batch, tokens = query.shape[:2]
-    lengths: dict[str, Any] = {}
-    if tokens % 2:
-        query, key, value = (jnp.pad(x, ((0, 0), (0, 1), (0, 0), (0, 0))) for x in (query, key, value))
-        if not causal:
-            # JAX would hand each device's kernel the lengths of the whole batch.
-            for name, length in (("query_seq_lengths", tokens + 1), ("key_value_seq_lengths", tokens)):
-                lengths[name] = jax.lax.with_sharding_constraint(jnp.full(batch, length, jnp.int32), sharding.by_rows())
-    mixed = jax.nn.dot_product_attention(query, key, value, is_causal=causal, implementation="cudnn", **lengths)
-    return mixed[:, :tokens]
+
+    def attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+        lengths: dict[str, Any] = {}
+        if tokens % 2 and not causal:
+            lengths["query_seq_lengths"] = jnp.full(len(query), tokens + 1, jnp.int32)
+            lengths["key_value_seq_lengths"] = jnp.full(len(query), tokens, jnp.int32)
+        return jax.nn.dot_product_attention(query, key, value, is_causal=causal, implementation="cudnn", **lengths)
+
+    # A batch of prompts need not divide among the devices. JAX refuses the backward pass at odd lengths, so those get a
+    # token that none attends to.
+    padding = (0, -batch % jax.device_count()), (0, tokens % 2), (0, 0), (0, 0)
+    rows = sharding.by_rows()
+    on_each_device = jax.shard_map(attend, mesh=rows.mesh, in_specs=rows.spec, out_specs=rows.spec, check_vma=False)
+    return on_each_device(*(jnp.pad(x, padding) for x in (query, key, value)))[:batch, :tokens]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
+from jax.experimental.compilation_cache import compilation_cache
 from jax.interpreters import mlir
 
 from benchmarks.capture import built_training
@@ -44,14 +45,14 @@ def examine(job, settings):
     for target, (platform, precision) in TARGETS.items():
         functions = _traced(method, batch, precision)
         if precision.fused_attention:
-            # JAX partitions cuDNN's attention in a Python callback, which it can lower but not serialise.
+            # JAX can lower cuDNN's attention, but does not export it.
             texts = [f.trace(*a).lower(lowering_platforms=(platform,)).as_text() for f, a in functions]
             found["sent"] = [_sent(f.lower(*a).compile().as_text()) for f, a in functions]
         else:
             texts = [jax.export.export(f, platforms=[platform])(*a).mlir_module() for f, a in functions]
         found[target] = {
             "products": sorted(set(re.findall(r"dot_general.*: \(tensor<[\dx]*(\w+)>", "".join(texts)))),
-            "calls": sorted(set(re.findall(r"custom_call @(\w+)", "".join(texts)))),
+            "calls": sorted(set(re.findall(r'custom_call @"?([\w$]+)', "".join(texts)))),
         }
     return found
 
@@ -65,11 +66,12 @@ def _sent(program):
 
 
 def fused_attention_errors(cases):
-    """For each (tokens, causal), how far the fused path's output and gradient are from the plain one's, relatively."""
+    """For each (rows, tokens, causal), the fused path's relative error in the output or the gradient."""
     _stand_in_for_cudnn()
     errors = []
-    for tokens, causal in cases:
-        x = sharding.shard_rows(np.random.default_rng(0).normal(size=(8, tokens, 16)).astype(np.float32))
+    for rows, tokens, causal in cases:
+        place = sharding.replicate if rows % jax.device_count() else sharding.shard_rows
+        x = place(np.random.default_rng(0).normal(size=(rows, tokens, 16)).astype(np.float32))
         plain = Attention(16, 2, causal=causal, rngs=nnx.Rngs(0))
 
         def both_ways(layer, x=x):
@@ -78,6 +80,23 @@ def fused_attention_errors(cases):
         pairs = zip(both_ways(with_precision(plain, TARGETS["A100"][1])), both_ways(plain), strict=True)
         errors.append(max(float(abs(np.float32(a) - np.float32(b)).max() / abs(np.float32(b)).max()) for a, b in pairs))
     return errors
+
+
+def fused_attention_cache_hits(folder):
+    """How often the second of two compilations of the same gradient is found in the persistent cache."""
+    _stand_in_for_cudnn()
+    layer = with_precision(Attention(16, 2, rngs=nnx.Rngs(0)), TARGETS["A100"][1])
+    x = sharding.shard_rows(np.ones((8, 3, 16), np.float32))
+    compilation_cache.reset_cache()
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # Both stay alive, so that the second cannot take over the first one's addresses.
+    first, second = (jax.jit(jax.grad(lambda x: layer(x).astype(float).sum())).lower(x) for _ in range(2))
+    first.compile()
+    events = []
+    jax.monitoring.register_event_listener(lambda event, **details: events.append(event))
+    second.compile()
+    return events.count("/jax/compilation_cache/cache_hits")
 
 
 def _stand_in_for_cudnn():

@@ -19,8 +19,8 @@ def found(request, pretraining, tiny_clip, colours):
 def test_steps_lower_with_each_devices_products_and_attention(found):
     assert "bf16" in found["TPU"]["products"] and "bf16" in found["A100"]["products"]
     assert "f16" in found["T4"]["products"]
-    # The wrapper that shares cuDNN's attention among devices.
-    assert found["A100"]["calls"] == ["CustomSPMDPartitioning"] and found["TPU"]["calls"] == found["T4"]["calls"] == []
+    assert found["A100"]["calls"] == ["__cudnn$fmhaSoftmax", "__cudnn$fmhaSoftmaxBackward"]
+    assert found["TPU"]["calls"] == found["T4"]["calls"] == []
 
 
 def test_devices_exchange_gradients_and_no_images_or_tokens(found):
@@ -34,5 +34,9 @@ def test_devices_exchange_gradients_and_no_images_or_tokens(found):
 
 
 def test_fused_attention_has_the_plain_values_and_gradients_at_odd_lengths():
-    cases = [(3, False), (3, True), (4, False)]
+    cases = [(8, 3, False), (8, 3, True), (8, 4, False), (11, 3, False)]
     assert max(processes.Child(programs.fused_attention_errors, cases, devices=8).result()) < 0.02
+
+
+def test_fused_attention_on_several_devices_hits_the_compilation_cache(tmp_path):
+    assert processes.Child(programs.fused_attention_cache_hits, tmp_path, devices=8).result() == 1
