@@ -99,7 +99,7 @@ class Checkpoints:
             self._finish()
             # The next step reuses the devices' memory. A CPU gives views of it, and only those need a second copy.
             fetched = jax.device_get(_named(tree) | prefixed("model.", model.arrays))
-            values = {name: np.require(array, requirements="OC") for name, array in fetched.items()}
+            values = {name: np.require(array, requirements=["O", "C"]) for name, array in fetched.items()}
             self._under_way.append(self._writer.submit(self._write, step, values, model.description()))
 
         hosts.on_leader(lambda: self._writing(start))
@@ -233,7 +233,7 @@ def _checksum(values: Arrays, header: dict[str, Any]) -> int:
     layout = {name: f"{array.dtype}{array.shape}" for name, array in values.items()}
     checksum = zlib.crc32(json.dumps([header, layout], sort_keys=True).encode())
     for name in sorted(values):
-        checksum = zlib.crc32(np.ravel(values[name]).view(np.uint8), checksum)
+        checksum = zlib.crc32(np.ravel(values[name]).view(np.uint8).data, checksum)
     return checksum
 
 
