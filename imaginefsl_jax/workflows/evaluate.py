@@ -26,7 +26,7 @@ _logger = logging.getLogger(__name__)
 def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     stored = open_model(config.model, clip=config.clip, precision=config.precision)
     if "classes" in (stored.about.assumed or ()):
-        raise UserError(f"{config.model} does not name its classes. List them in its _info.json (see docs/pytorch.md).")
+        raise UserError(f"{config.model} does not name its classes. List them in its _info.json (see docs/export.md).")
     if not config.data.root:
         raise UserError("data.root is not set. Give a labelled set: --config.data.root=photos/")
     dataset = open_dataset(config.data.root, label_column=config.data.label_column)
