@@ -2,7 +2,7 @@
 
     python main.py homdino_fixed_mask BASE_SET
 
-docs/speed.md has its measured speed and accuracy.
+docs/pretraining.md describes it, and docs/speed.md has its measured speed.
 """
 
 from ml_collections import ConfigDict
