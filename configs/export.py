@@ -26,7 +26,7 @@ def get_config() -> ConfigDict:
         format=Setting("torch", "One of the formats above."),
         speed=Setting(
             "exact",
-            "For onnx on a CPU: int8 rounds the towers to 8 bits, and fast also shows them a smaller picture.",
+            "For onnx on a CPU: int8 rounds the towers to 8 bits, and fast also merges like parts of a picture.",
             ("exact", "int8", "fast"),
         ),
         images=Setting("", "For onnx: your own pictures, on which the graph is compared with the model."),

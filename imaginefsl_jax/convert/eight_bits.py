@@ -73,7 +73,8 @@ class IntegerLinear(nn.Module):
         x = x if self.factors is None else x * self.factors
         scale = torch.maximum(x.amax(-1, True) / (255 - self.zero), x.amin(-1, True) / -self.zero).clamp(min=1e-12)
         operator, zero = torch.onnx.ops.symbolic, torch.tensor(self.zero, dtype=torch.uint8)
-        rounded = operator("QuantizeLinear", (x / scale, torch.tensor(1.0), zero), dtype=torch.uint8, shape=x.shape)
+        x = x * (1 / scale)
+        rounded = operator("QuantizeLinear", (x, torch.tensor(1.0), zero), dtype=torch.uint8, shape=x.shape)
         shape = (*x.shape[:-1], len(self.bias))
         sums = operator("MatMulInteger", (rounded, self.integers, zero), dtype=torch.int32, shape=shape)
         return sums.float() * self.steps * scale + self.bias

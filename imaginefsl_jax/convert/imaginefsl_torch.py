@@ -160,14 +160,14 @@ class Attention(nn.Module):
         inner = heads * head_width
         self.qkv, self.proj, self.heads = nn.Linear(width, 3 * inner), nn.Linear(inner, width), heads
 
-    def forward(self, x: Tensor, probe: Tensor | None = None) -> Tensor:
-        """Every token attends to every token, or else `probe` alone does."""
-        query, key, value = self._split(x)
-        query = query if probe is None else self._split(probe.expand(x.shape[0], 1, -1))[0]
-        return self.proj(functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
+    def forward(self, x: Tensor) -> Tensor:
+        return self.join(functional.scaled_dot_product_attention(*self.split(x)))
 
-    def _split(self, x: Tensor) -> Tensor:
+    def split(self, x: Tensor) -> Tensor:
         return self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+
+    def join(self, heads: Tensor) -> Tensor:
+        return self.proj(heads.transpose(1, 2).flatten(2))
 
 
 class Block(nn.Module):
@@ -183,6 +183,12 @@ class Block(nn.Module):
         return x + self.mlp(self.norm2(x))
 
 
+class Stack(nn.ModuleList):
+    def forward(self, x: Tensor) -> list[Tensor]:
+        """The tokens after each block."""
+        return [x := block(x) for block in self]
+
+
 class AttentionPool(nn.Module):
     def __init__(self, width: int, heads: int, head_width: int, hidden: int, activation: str, epsilon: float) -> None:
         super().__init__()
@@ -190,7 +196,13 @@ class AttentionPool(nn.Module):
         self.attn, self.mlp = Attention(width, heads, head_width), Mlp(width, hidden, activation)
 
     def forward(self, patches: Tensor) -> Tensor:
-        pooled = self.attn(patches, self.probe)
+        # With one query, the keys' weights can join it and the values' can follow the mixing: no patch is projected.
+        to_query, to_key, to_value = self.attn.qkv.weight.unflatten(0, (3, self.attn.heads, -1))
+        query_bias, _, value_bias = self.attn.qkv.bias.view(3, self.attn.heads, 1, -1)
+        query = (to_query * self.probe).sum(-1)[:, None] + query_bias
+        scores = (query @ to_key)[:, 0] @ patches.mT * query.shape[-1] ** -0.5
+        values = (scores.softmax(-1) @ patches).transpose(0, 1) @ to_value.mT + value_bias
+        pooled = self.attn.proj(values.transpose(0, 1).flatten(1))[:, None]
         return pooled + self.mlp(self.norm(pooled))
 
 
@@ -201,15 +213,15 @@ class Tower(nn.Module):
         super().__init__()
         self.levels, self.mean, self.std = levels, mean, std
         self.size, self.width, self.output = c["size"], c["width"], c["output"]
-        self.grid, self.prefix = self.size // c["patch"], c["class_token"] + c["registers"]
+        self.prefix = c["class_token"] + c["registers"]
         width, epsilon = self.width, c["epsilon"]
         block = (width, c["heads"], width // c["heads"], c["hidden"], c["activation"], epsilon)
         self.conv1 = nn.Conv2d(3, width, c["patch"], c["patch"], bias=c["patch_bias"])
         self.class_embedding = _parameter(width) if c["class_token"] else None
         self.registers = _parameter(c["registers"], width) if c["registers"] else None
-        self.positional_embedding = _parameter(self.grid**2 + c["class_token"], width)
+        self.positional_embedding = _parameter((self.size // c["patch"]) ** 2 + c["class_token"], width)
         self.ln_pre = nn.LayerNorm(width, epsilon) if c["input_norm"] else nn.Identity()
-        self.blocks = nn.ModuleList(Block(*block) for _ in range(c["depth"]))
+        self.blocks = Stack(Block(*block) for _ in range(c["depth"]))
         self.ln_post = nn.LayerNorm(width, epsilon)
         self.pool = None if c["class_token"] else AttentionPool(*block)
         self.proj = _parameter(width, self.output) if c["projection"] else None
@@ -224,23 +236,12 @@ class Tower(nn.Module):
         x = x + self.positional_embedding
         if self.registers is not None:
             x = torch.cat([x[:, :1], self.registers.expand(count, -1, -1), x[:, 1:]], 1)
-        x, inner = self.ln_pre(x), {}
-        for number, block in enumerate(self.blocks, 1):
-            x = block(x)
-            if number in self.levels:
-                scaled = functional.layer_norm(x, [self.width])
-                inner[number] = self._tokens(scaled[:, :1] if self.pool is None else scaled.amax(1, True), scaled)
-        x = self.ln_post(x)
+        outputs = self.blocks(self.ln_pre(x))
+        scaled = [functional.layer_norm(outputs[number - 1], [self.width]) for number in self.levels]
+        inner = [self._tokens(x[:, :1] if self.pool is None else x.amax(1, True), x) for x in scaled]
+        x = self.ln_post(outputs[-1])
         tokens = self._tokens(x[:, :1] if self.pool is None else self.pool(x), x)
-        return tokens if self.proj is None else tokens @ self.proj, [inner[number] for number in self.levels]
-
-    def resize(self, grid: int) -> None:
-        """From now on the tower sees each picture at a size of `grid` patches a side."""
-        positions, first = self.positional_embedding.data, int(self.class_embedding is not None)
-        square = positions[first:].T.unflatten(1, (self.grid, self.grid))[None]
-        resized = functional.interpolate(square, grid, mode="bicubic")[0].flatten(1).T
-        self.positional_embedding.data = torch.cat([positions[:first], resized])
-        self.grid, self.size = grid, grid * self.conv1.stride[0]
+        return tokens if self.proj is None else tokens @ self.proj, inner
 
     def own_pixels(self, pixels: Tensor, other: "Tower") -> Tensor:
         """Pixels that are normalised for this tower, from those for another."""
@@ -256,9 +257,11 @@ class Tower(nn.Module):
 def moments(tokens: Tensor) -> list[Tensor]:
     """The summary, then the patches' mean and the roots of their second and third central moments."""
     exact = tokens.to(torch.promote_types(tokens.dtype, torch.float32))
-    mean = exact[:, 1:].mean(1)
-    second, third = ((exact[:, 1:] - mean[:, None]).pow(order).mean(1) for order in (2, 3))
-    parts = [exact[:, 0], mean, (second + _EPSILON).sqrt(), third.sign() * (third.abs() + _EPSILON) ** (1 / 3)]
+    patches = exact[:, 1:]
+    average = patches.new_full((1, patches.shape[1]), 1 / patches.shape[1])  # onnxruntime is slow at `mean(1)`
+    centred = patches - (mean := average @ patches)
+    second, third = (average @ (squares := centred * centred))[:, 0], (average @ (squares * centred))[:, 0]
+    parts = [exact[:, 0], mean[:, 0], (second + _EPSILON).sqrt(), third.sign() * (third.abs() + _EPSILON) ** (1 / 3)]
     return [part.to(tokens.dtype) for part in parts]
 
 

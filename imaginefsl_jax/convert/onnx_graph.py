@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from imaginefsl_jax.convert.eight_bits import to_eight_bits
 from imaginefsl_jax.convert.imaginefsl_torch import Classifier
+from imaginefsl_jax.convert.token_merging import MergingStack
 
 _OPSET = 20  # the first with GELU
-_GRID_SHARE = 6 / 7  # of the patches on a side: 12 of SigLIP's 14, and so three quarters of them all
 _BATCH = 4
 
 
@@ -29,10 +29,10 @@ class Graph(nn.Module):
         return logits.softmax(-1), self.model.is_unknown(logits, embedding)
 
 
-def make_cheaper(model: Classifier, squares: np.ndarray, fewer_patches: bool) -> None:
+def make_cheaper(model: Classifier, squares: np.ndarray, merges: bool) -> None:
     """Rounds the model to suit these typical pictures. After this it runs only as a graph."""
-    for tower in (model.tower, *model.more_towers) if fewer_patches else ():
-        tower.resize(round(_GRID_SHARE * tower.grid))
+    for tower in (model.tower, *model.more_towers) if merges else ():
+        tower.blocks = MergingStack(tower.blocks, tower.prefix)
     to_eight_bits(model, lambda: [model(model.normalised(batch)) for batch in torch.tensor(squares).split(_BATCH)])
 
 

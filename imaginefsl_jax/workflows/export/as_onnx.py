@@ -76,7 +76,7 @@ def _write(path: epath.Path, stored: StoredModel, config: ConfigDict) -> None:
     model = torch_model(predictor, stored, config.unknown_share)
     if config.speed != "exact":
         _, typical = squares_of(predictor, find_images(config.images).spread(TYPICAL))
-        onnx_graph.make_cheaper(model, typical, fewer_patches=config.speed == "fast")
+        onnx_graph.make_cheaper(model, typical, merges=config.speed == "fast")
     if (size := sum(tensor.nbytes for tensor in model.state_dict().values())) > _LARGEST_FILE:
         raise UserError(
             f"The model takes {size / 2**30:.1f} GiB, and an ONNX file holds 2. Use speed=int8 or format=torch."
