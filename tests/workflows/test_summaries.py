@@ -14,7 +14,7 @@ FOLDER = "/runs/Ann's birds"
 SCORES = {"accuracy": 0.0, "zero_shot_accuracy": 50.0, "num_test": 1}
 TRAINED = {"steps": 1200, "batch_size": 8, "num_classes": 10, "parameters": 5000, "loss": 1.23456}
 MADE = {"classes": 2, "classes_left": 0, "captions": 6, "images": 0, "set_aside": 0}
-AGREEMENT = {"pictures": 40, "same_label": 97.5, "largest_difference": 0.01234}
+AGREEMENT = {"pictures": 40, "same_label": 97.5, "same_unknown": 95.0, "largest_difference": 0.01234}
 # A job, its settings, its results, words of its summary, and the job and some settings of the command that it suggests.
 CASES = [
     (

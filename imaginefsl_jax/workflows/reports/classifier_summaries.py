@@ -94,7 +94,8 @@ def of_export(config: ConfigDict, results: Mapping[str, Any]) -> Iterator[str]:
     if agreement := results.get("agreement"):
         yield (
             f"It gives the model's own label to {agreement['same_label']:.1f}% of {counted(agreement['pictures'])}, "
-            f"and the largest difference in a probability (0 to 1) is {agreement['largest_difference']:.2g}."
+            f"and agrees on whether {agreement['same_unknown']:.1f}% are unknown. The largest difference in a "
+            f"probability (0 to 1) is {agreement['largest_difference']:.2g}."
         )
     elif config.format == "onnx":
         yield "It was not compared with the model. For that, add --config.images=FOLDER and choose a new workdir."
