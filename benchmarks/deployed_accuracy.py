@@ -30,7 +30,8 @@ class FeatureGraph(onnx_graph.Graph):
     outputs = ("features",)
 
     def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return (torch.cat(self.model.head.parts(self.model.outputs(self.model.normalised(pixels))), -1),)
+        parts = self.model.head.parts(self.model.outputs(self.model.normalised(pixels)))
+        return (torch.cat(parts, -1) - self.model.head.centre,)  # It starts at zero, so it holds the correction alone.
 
 
 def cheaper_features(typical: ImageSet, images: ImageSet, speed: str) -> np.ndarray:

@@ -3,14 +3,14 @@
 import contextlib
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from imaginefsl_jax.convert.eight_bits import to_eight_bits
-from imaginefsl_jax.convert.imaginefsl_torch import Classifier
+from imaginefsl_jax.convert.imaginefsl_torch import Classifier, InstantHead
 from imaginefsl_jax.convert.token_merging import MergingStack
 
 _OPSET = 20  # the first with GELU
@@ -29,11 +29,24 @@ class Graph(nn.Module):
         return logits.softmax(-1), self.model.is_unknown(logits, embedding)
 
 
+@torch.no_grad()
 def make_cheaper(model: Classifier, squares: np.ndarray, merges: bool) -> None:
     """Rounds the model to suit these typical pictures. After this it runs only as a graph."""
-    for tower in (model.tower, *model.more_towers) if merges else ():
+    batches = model.normalised(torch.tensor(squares)).split(_BATCH)
+    if merges:
+        _merge_tokens(model, batches)
+    to_eight_bits(model, lambda: list(map(model, batches)))
+
+
+def _merge_tokens(model: Classifier, batches: Sequence[Tensor]) -> None:
+    def mean_features() -> Tensor:
+        return torch.cat([torch.cat(model.head.parts(model.outputs(batch)), -1) for batch in batches]).mean(0)
+
+    exact = mean_features() if isinstance(model.head, InstantHead) else None
+    for tower in (model.tower, *model.more_towers):
         tower.blocks = MergingStack(tower.blocks, tower.prefix)
-    to_eight_bits(model, lambda: [model(model.normalised(batch)) for batch in torch.tensor(squares).split(_BATCH)])
+    if exact is not None:  # Merged patches vary less, which moves every picture's moments the same way.
+        model.head.centre += mean_features() - exact
 
 
 def serialised(graph: Graph, metadata: Mapping[str, str]) -> bytes:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 GRAPH = "classifier.onnx"
-TYPICAL, _COMPARED = 16, 100  # how many pictures the rounding is fitted to, and how many it is checked on
+TYPICAL, _COMPARED = 32, 100  # how many pictures the rounding is fitted to, and how many it is checked on
 _LARGEST_FILE = 2**31 - 2**24  # Protobuf's limit, less room for the nodes
 _logger = logging.getLogger(__name__)
 
