@@ -45,18 +45,20 @@ def _cpu_has_bfloat16() -> bool:
 
 def matmul(a: jax.Array, b: jax.Array, precision: Precision, *, transpose_b: bool = False) -> jax.Array:
     """`a @ b` or `a @ b.mT`, where `b` is one matrix or has the same leading axes as `a`."""
-    if precision.dtype == "float32":
+    # In float32 only a weight's gradient on a CPU gains from the rules below: XLA's own takes a slower kernel.
+    if precision.dtype == "float32" and (precision.platform != "cpu" or b.ndim != 2):
         return jnp.matmul(a, b.mT if transpose_b else b, precision="highest")
     if b.ndim == 2 and a.ndim != 2:
         return matmul(a.reshape(-1, a.shape[-1]), b, precision, transpose_b=transpose_b).reshape(*a.shape[:-1], -1)
-    return _narrow_matmul(a, b, precision, transpose_b, (a.dtype, b.dtype))
+    return _tuned_matmul(a, b, precision, transpose_b, (a.dtype, b.dtype))
 
 
 def _product(a: jax.Array, b: jax.Array, precision: Precision, transpose_b: bool = False) -> jax.Array:
     subscripts = "...mk,...nk->...mn" if transpose_b else "...mk,...kn->...mn"
     # XLA would fold a transpose before or after the product into it, and has no 16-bit CPU kernel for the result.
     apart = jax.lax.optimization_barrier if precision.platform == "cpu" else lambda x: x
-    return apart(jnp.einsum(subscripts, apart(a), b, preferred_element_type=precision.result_dtype))
+    bits = "highest" if precision.dtype == "float32" else None
+    return apart(jnp.einsum(subscripts, apart(a), b, precision=bits, preferred_element_type=precision.result_dtype))
 
 
 def _product_over_rows(a: jax.Array, b: jax.Array, precision: Precision) -> jax.Array:
@@ -64,7 +66,8 @@ def _product_over_rows(a: jax.Array, b: jax.Array, precision: Precision) -> jax.
     if precision.platform != "cpu":
         return _product(a.mT, b, precision)
     # A CPU has to copy what is transposed: `a`, or else `b` and the result.
-    if a.size > b.size + a.size // a.shape[-2] * b.shape[-1]:
+    # In float32 it is always `a`: XLA would sum the tokens' gradient over all later blocks again within its transpose.
+    if precision.dtype != "float32" and a.size > b.size + a.size // a.shape[-2] * b.shape[-1]:
         return _product_over_rows(b, a, precision).mT
     # The reshapes give it a row-major layout. With any other, XLA widens the product to float32, at half the speed.
     return _product(jax.lax.optimization_barrier(a.mT.reshape(1, *a.mT.shape)).reshape(a.mT.shape), b, precision)
@@ -72,7 +75,7 @@ def _product_over_rows(a: jax.Array, b: jax.Array, precision: Precision) -> jax.
 
 # Plain autodiff would multiply the float32 cotangent in float32, at half the speed or less.
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
-def _narrow_matmul(a: jax.Array, b: jax.Array, precision: Precision, transpose_b: bool, dtypes: tuple) -> jax.Array:
+def _tuned_matmul(a: jax.Array, b: jax.Array, precision: Precision, transpose_b: bool, dtypes: tuple) -> jax.Array:
     return _forward(a, b, precision, transpose_b, dtypes)[0]
 
 
@@ -93,4 +96,4 @@ def _backward(precision: Precision, transpose_b: bool, dtypes: tuple, operands: 
     return tuple((gradient * scale).astype(dtype) for gradient, dtype in zip((of_a, of_b), dtypes, strict=True))
 
 
-_narrow_matmul.defvjp(_forward, _backward)
+_tuned_matmul.defvjp(_forward, _backward)
