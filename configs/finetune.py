@@ -1,4 +1,4 @@
-"""ImagineFSL: trains the adapter and the V and VL classifiers on frozen CLIP.
+"""ImagineFSL: trains the adapter with its vision (V) and vision-language (VL) classifiers.
 
     python main.py finetune PHOTOS --config.data.shots=16 \\
         [--config.pretrained=HOMDINO_RUN] [--config.data.synthetic=GENERATED] [--config.search.enabled]

@@ -1,4 +1,4 @@
-"""ImagineFSL with a shortcut: the frozen tower's tokens are kept and used again, for a third of the time or less.
+"""ImagineFSL with a shortcut: the frozen tower's tokens are kept and used again, which is quicker.
 
     python main.py finetune_bank PHOTOS --config.data.shots=16
 

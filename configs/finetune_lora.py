@@ -1,4 +1,4 @@
-"""ImagineFSL-LoRA: also trains low-rank updates of the attention in CLIP's image tower.
+"""ImagineFSL-LoRA: also trains low-rank updates of the attention in CLIP's picture tower.
 
     python main.py finetune_lora PHOTOS --config.data.shots=16 \\
         [--config.pretrained=HOMDINO_RUN] [--config.data.synthetic=GENERATED] [--config.search.enabled]

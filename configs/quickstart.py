@@ -1,8 +1,8 @@
-"""The whole method in miniature: HoM-DINO, then fine-tuning, on scikit-learn's digits with ViT-B/32.
+"""The whole method in miniature: pretraining, then fine-tuning, on handwritten digits.
 
     python main.py quickstart
 
-It downloads only CLIP, takes a few minutes on two cores, and prints zero-shot beside few-shot accuracy.
+It downloads only CLIP ViT-B/32, takes a few minutes on two cores, and prints zero-shot beside few-shot accuracy.
 """
 
 from ml_collections import ConfigDict

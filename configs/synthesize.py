@@ -1,7 +1,7 @@
 """Imagines a training set: from class names to captions to generated pictures, filtered by CLIP.
 
-    python main.py --config=configs/synthesize.py --config.classes=names.txt --config.dry_run=True
-    python main.py --config=configs/synthesize.py --config.classes=names.txt --workdir=runs/imagined \\
+    python main.py synthesize names.txt --config.dry_run=True
+    python main.py synthesize names.txt --workdir=runs/imagined \\
         --config.llm.url=http://localhost:11434/v1 --config.llm.model=llama3.1:70b
 
 With no llm.model, captions are composed from factor files. With no images.model, Stable Diffusion 3 Medium runs on

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from imaginefsl_jax.api.few_shot_classifier import FewShotClassifier
     from imaginefsl_jax.jobs import run
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["FewShotClassifier", "InstantClassifier", "UserError", "run"]
 
 # Imported on first use, so that `--help` does not wait for JAX.
