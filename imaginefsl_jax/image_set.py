@@ -227,7 +227,7 @@ class ImageSet:
                 ranked[label].append((rank, image_id, index))
         short = [f"{label} ({len(rows)})" for label, rows in zip(self.classes, ranked, strict=True) if len(rows) < k]
         if short:
-            logger.warning("These classes have fewer than %d images and keep all they have: %s.", k, abridged(short))
+            logger.warning("These classes have fewer than %d pictures and keep all they have: %s.", k, abridged(short))
         return self.select(sorted(index for rows in ranked for _, _, index in sorted(rows)[:k]))
 
     def with_classes(
@@ -244,13 +244,13 @@ class ImageSet:
             close = difflib.get_close_matches(strangers[0], classes, n=1)
             raise UserError(
                 f"These classes are not among the {len(classes)} expected ones ({abridged(classes)}): "
-                f"{abridged(strangers)}. Rename or remove them, or add training images for them."
+                f"{abridged(strangers)}. Rename or remove them, or add training pictures for them."
                 + (f" Is {strangers[0]!r} meant to be {close[0]!r}?" if close else "")
             )
         labels = np.append(mapping, UNLABELLED)[self.labels].astype(np.int32)
         if (labels == UNLABELLED).any():
             causes = strangers + ["no class"] * bool((self.labels == UNLABELLED).any())
-            logger.warning("Leaving out %d images of: %s.", (labels == UNLABELLED).sum(), abridged(causes))
+            logger.warning("Leaving out %d pictures of: %s.", (labels == UNLABELLED).sum(), abridged(causes))
         if names is None:
             known = dict(zip(mapping.tolist(), self.names, strict=True))
             names = [known.get(position, label) for position, label in enumerate(classes)]

@@ -1,5 +1,6 @@
 """The manual, read from its Markdown: its examples run, and its links and settings exist."""
 
+import json
 import re
 import shlex
 import string
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import tiny
+from PIL import Image
 
 from imaginefsl_jax import cli
 from imaginefsl_jax.config import BEST_CLIP, BEST_TOWERS, config_names, load_config, user_settings
@@ -23,10 +25,10 @@ def commands(script, variables=None):
     return [shlex.split(line, comments=True) for line in COMMAND.findall(script)]
 
 
-def follow(page):
+def follow(page, section=""):
     """Runs a page's examples in order, and returns the Python ones' variables. The quickstart has its own test."""
-    variables = {}
-    for language, code in FENCE.findall((CHECKOUT / page).read_text()):
+    variables, text = {}, (CHECKOUT / page).read_text()
+    for language, code in FENCE.findall(text.split(f"\n## {section}\n")[1].split("\n## ")[0] if section else text):
         if language == "python":
             exec(code, variables)
         elif "quickstart" not in code:
@@ -62,6 +64,15 @@ def test_the_tutorial(users_folder):
         "exported": ("classifier.json",),
     }
     assert not [name for folder, names in promised.items() for name in names if not Path(folder, name).exists()]
+
+
+def test_the_onnx_example(users_folder):
+    assert cli.main(["instant", "photos", "--workdir=runs/birds"]) == 0
+    Image.open("new/green/0.png").save("bird.jpg")
+    found = follow("docs/export.md", "ONNX")
+    assert found["about"]["classes"][found["probabilities"].argmax()] == "green"
+    agreement = json.loads(Path("graph/results.json").read_text())["agreement"]
+    assert agreement["same_label"] == 100 and agreement["pictures"] == 24
 
 
 def test_every_command_is_accepted():

@@ -54,7 +54,7 @@ def training_batches(
     `whole` is as in `crops.random_crop`, and `workers` as in `pipeline.count_workers`.
     """
     if not len(images):
-        raise UserError("There are no training images. Check the data folder.")
+        raise UserError("There are no training pictures. Check the data folder.")
     local_rows = range(batch_size)[rows]
     workers = count_workers(images.source, len(images) * images.num_views, workers)
     cropper = _Cropper(images, size, area, seed, views, whole, cache_bytes // max(1, workers))

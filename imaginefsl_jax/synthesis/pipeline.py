@@ -130,7 +130,7 @@ class Pipeline:
         outdated = sum(rendering.sort_outdated(self.workdir, folder, []) for folder in dropped)
         outdated += sum(rendering.sort_outdated(self.workdir, c.folder, self._pictures(c)) for c in self._sound())
         if outdated:
-            logger.warning("Moved %d images that no caption asks for now to %s.", outdated, rendering.OUTDATED)
+            logger.warning("Moved %d pictures that no caption asks for now to %s.", outdated, rendering.OUTDATED)
         generator, keep_size = self.plan.generator, self.config.images.keep_size
         with contextlib.closing(generator), progress_bar("images", self.count_missing_images(), "image") as bar:
             for concept in self._sound():

@@ -64,7 +64,7 @@ def review(
     verdicts = score([workdir / place(p) for p in pictures], scorer.concepts.index(concept), scorer, rules)
     if verdicts.agreement < rules.min_agreement:
         logger.warning(
-            "CLIP recognises %.0f%% of the images of %r, too few to filter them by class. Look at %s.",
+            "CLIP recognises %.0f%% of the pictures of %r, too few to filter them by class. Look at %s.",
             *(verdicts.agreement, concept.label, sheet),
         )
     rejected = set(record.get("rejected", []))

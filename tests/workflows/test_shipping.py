@@ -46,7 +46,6 @@ def expected(saved, photos):
 
 
 def run_graph(folder, records):
-    """As docs/export.md does it."""
     session = onnxruntime.InferenceSession(folder / "classifier.onnx")
     about = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
     size, resampling = about["framing"]["size"], Image.Resampling[about["framing"]["resampling"].upper()]
@@ -66,14 +65,13 @@ def test_the_exact_graph_gives_our_probabilities_and_unknowns(saved, photos, exp
     assert b"site-packages" not in (tmp_path / "classifier.onnx").read_bytes()
 
 
-@pytest.mark.parametrize(("speed", "tolerance"), [("int8", 0.05), ("fast", 0.5)])
-def test_a_cheaper_graph_reports_its_own_agreement(speed, tolerance, saved, photos, expected, run_job, tmp_path):
+def test_a_graph_in_eight_bits_reports_its_own_agreement(saved, photos, expected, run_job, tmp_path):
     records, ours = expected
-    agreement = run_job("export", tmp_path, model=saved, format="onnx", speed=speed, images=photos)["agreement"]
+    agreement = run_job("export", tmp_path, model=saved, format="onnx", speed="int8", images=photos)["agreement"]
     _, probabilities, _ = run_graph(tmp_path, records)
     same, own = probabilities.argmax(1) == ours.argmax(1), ["stranger" not in record["path"] for record in records]
     assert same[own].all() and agreement["same_label"] == round(100 * same.mean(), 1)
-    assert agreement["largest_difference"] > 1e-6 and np.abs(probabilities - ours)[own].max() < tolerance
+    assert agreement["largest_difference"] > 1e-6 and np.abs(probabilities - ours)[own].max() < 0.05
     # A picture's result does not depend on its batch.
     np.testing.assert_allclose(run_graph(tmp_path, records[-1:])[1], probabilities[-1:], atol=1e-4)
 

@@ -171,7 +171,7 @@ class CacheForm(OnEmbeddings):
         if (count := len(task.shots) + len(task.synthetic or ())) > MOST_CACHED:
             raise UserError(
                 f"{cls.kind} takes at most {MOST_CACHED:,} pictures, and there are {count:,}. "
-                "Lower data.shots, or give fewer generated images."
+                "Lower data.shots, or give fewer generated pictures."
             )
         return super().fit(task, config)
 
