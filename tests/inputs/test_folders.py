@@ -67,7 +67,7 @@ def test_what_is_left_out_is_said(write_pictures, said):
     (root / "train/empty").mkdir()
     data = open_dataset(root)
     assert (data.train.classes, len(data.train), data.test) == (("cat", "dog"), 2, None)
-    for words in ("no pictures: empty", "c.CR2", "1 images of: no class", "test split"):
+    for words in ("no pictures: empty", "c.CR2", "1 pictures of: no class", "test split"):
         assert sum(words in message for message in said) == 1
 
 
