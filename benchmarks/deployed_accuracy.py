@@ -63,9 +63,6 @@ def main() -> None:
                 exact, cheaper = (model.classes[model.logits(test).argmax(1)] for test in tests)
                 figures[f"gain at {count} shots"].append(accuracy(cheaper, data.test) - accuracy(exact, data.test))
                 figures["same label"].append(100 * np.mean(exact == cheaper))
-                if count == 4:
-                    for side, margins in zip(("exact", "cheaper"), model.familiarity(*tests), strict=True):
-                        figures[f"flagged unknown, {side}"].append(100 * np.mean(margins < 0))
         print(json.dumps({"set": name} | {key: round(np.mean(all_), 2) for key, all_ in figures.items()}), flush=True)
 
 

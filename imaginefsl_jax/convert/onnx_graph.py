@@ -45,8 +45,11 @@ def _merge_tokens(model: Classifier, batches: Sequence[Tensor]) -> None:
     exact = mean_features() if isinstance(model.head, InstantHead) else None
     for tower in (model.tower, *model.more_towers):
         tower.blocks = MergingStack(tower.blocks, tower.prefix)
-    if exact is not None:  # Merged patches vary less, which moves every picture's moments the same way.
-        model.head.centre += mean_features() - exact
+    if exact is not None:  # Merged patches vary less, which moves every picture's features the same way.
+        head, first, shift = model.head, model.tower, mean_features() - exact
+        of_embedding = shift[4 * first.width * len(first.levels) :][: first.output]
+        head.centre += shift
+        head.bias -= head.name_weight * head.named * (head.text @ of_embedding)
 
 
 def serialised(graph: Graph, metadata: Mapping[str, str]) -> bytes:
