@@ -55,7 +55,7 @@ CASES = [
         "export",
         {"format": "standalone"},
         {"files": ["a"], "agreement": AGREEMENT},
-        "97.5% of 40 pictures, and the largest difference in a probability (0 to 1) is 0.012.",
+        "97.5% of 40 pictures, and agrees on whether 95.0% are unknown.",
         "predict",
         {"model": FOLDER},
     ),
