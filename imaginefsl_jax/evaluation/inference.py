@@ -23,6 +23,7 @@ from imaginefsl_jax.inputs.value_range import with_value_range
 
 # Tokens in one device's batch. A CPU is quickest when a layer's activations stay in its caches.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 1600, 25_600
+_FEWEST_CPU_TOKENS = 256  # With far fewer, reading the weights takes as long as the products.
 
 
 def rows_per_device(tokens: int) -> int:
@@ -94,10 +95,14 @@ def stream_outputs(
 
 
 def _batch_size(tokens: int, count: int) -> int:
-    """One of two sizes, so that a few pictures are not padded to a full batch and there is little to compile."""
+    """At most three sizes, so that a few pictures are not padded to a full batch and there is little to compile."""
     rows, devices = rows_per_device(tokens), jax.device_count()
-    few = count < 4 * rows if sharding.one_cpu() else count <= rows * devices // 4
-    return (1 if sharding.one_cpu() else max(1, rows // 16)) * devices if few else rows * devices
+    if not sharding.one_cpu():
+        return (max(1, rows // 16) if count <= rows * devices // 4 else rows) * devices
+    if count >= 4 * rows:
+        return rows
+    small = max(1, _FEWEST_CPU_TOKENS // tokens)
+    return small if count >= small else 1
 
 
 def _cached_batches(
