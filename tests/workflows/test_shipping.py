@@ -78,6 +78,7 @@ def test_a_graph_in_eight_bits_reports_its_own_agreement(saved, photos, expected
 
 def test_the_speed_setting_needs_pictures_and_onnx(saved, photos, refusal):
     assert "--config.images=" in refusal("export", model=saved, format="onnx", speed="fast")
+    assert "at least 10" in refusal("export", model=saved, format="onnx", speed="int8", images=photos / "red")
     assert "--config.format=onnx" in refusal("export", model=saved, speed="fast", images=photos)
 
 

@@ -26,15 +26,16 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 GRAPH = "classifier.onnx"
 TYPICAL, _COMPARED = 32, 100  # how many pictures the rounding is fitted to, and how many it is checked on
+_FEWEST = 10  # A graph that is fitted to fewer takes on their quirks, and then seems to agree on them.
 _LARGEST_FILE = 2**31 - 2**24  # Protobuf's limit, less room for the nodes
 _logger = logging.getLogger(__name__)
 
 
 def onnx_files(stored: StoredModel, config: ConfigDict) -> Files:
-    if config.speed != "exact" and not config.images:
+    if config.speed != "exact" and not (config.images and len(find_images(config.images)) >= _FEWEST):
         raise UserError(
-            f"speed={config.speed} is fitted to your pictures and checked on them. Give some that are like those "
-            "the model will see, with or without labels: --config.images=photos/"
+            f"speed={config.speed} is fitted to your pictures and checked on them. Give at least {_FEWEST} like "
+            "those that the model will see, with or without labels: --config.images=photos/"
         )
     for module in ("torch", "onnxscript", "onnxruntime"):
         require(module, "onnx")
