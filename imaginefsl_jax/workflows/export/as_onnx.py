@@ -32,14 +32,15 @@ _logger = logging.getLogger(__name__)
 
 
 def onnx_files(stored: StoredModel, config: ConfigDict) -> Files:
-    if config.speed != "exact" and not (config.images and len(find_images(config.images)) >= _FEWEST):
+    typical = find_images(config.images).spread(TYPICAL) if config.speed != "exact" and config.images else None
+    if config.speed != "exact" and len(typical or ()) < _FEWEST:
         raise UserError(
             f"speed={config.speed} is fitted to your pictures and checked on them. Give at least {_FEWEST} like "
             "those that the model will see, with or without labels: --config.images=photos/"
         )
     for module in ("torch", "onnxscript", "onnxruntime"):
         require(module, "onnx")
-    return {GRAPH: partial(_write, stored=stored, config=config)}
+    return {GRAPH: partial(_write, stored=stored, config=config, typical=typical)}
 
 
 def torch_model(predictor: Predictor, stored: StoredModel, unknown_share: float) -> "Classifier":
@@ -51,12 +52,12 @@ def torch_model(predictor: Predictor, stored: StoredModel, unknown_share: float)
     return Classifier.of(description, {name: torch.tensor(np.asarray(array)) for name, array in tensors.items()})
 
 
-def agreement(path: epath.Path, stored: StoredModel, config: ConfigDict) -> dict[str, Any]:
+def agreement(path: epath.Path, stored: StoredModel, config: ConfigDict, images: ImageSet) -> dict[str, Any]:
     """Of the written graph with the model in float32, on some of the user's pictures. Shares are in percent."""
     import onnxruntime
 
     predictor, session = restored(stored, config), onnxruntime.InferenceSession(path.read_bytes())
-    images, squares = squares_of(predictor, find_images(config.images).spread(_COMPARED))
+    images, squares = squares_of(predictor, images.spread(_COMPARED))
     _logger.info("Comparing the graph with the model on %d of your pictures.", len(images))
     outputs = [session.run(None, {"pixels": square[None]}) for square in squares]
     probabilities, unknown = map(np.concatenate, zip(*outputs, strict=True))
@@ -70,14 +71,13 @@ def agreement(path: epath.Path, stored: StoredModel, config: ConfigDict) -> dict
     }
 
 
-def _write(path: epath.Path, stored: StoredModel, config: ConfigDict) -> None:
+def _write(path: epath.Path, stored: StoredModel, config: ConfigDict, typical: ImageSet | None) -> None:
     from imaginefsl_jax.convert import onnx_graph
 
     predictor = restored(stored, config)
     model = torch_model(predictor, stored, config.unknown_share)
-    if config.speed != "exact":
-        _, typical = squares_of(predictor, find_images(config.images).spread(TYPICAL))
-        onnx_graph.make_cheaper(model, typical, merges=config.speed == "fast")
+    if typical is not None:
+        onnx_graph.make_cheaper(model, squares_of(predictor, typical)[1], merges=config.speed == "fast")
     if (size := sum(tensor.nbytes for tensor in model.state_dict().values())) > _LARGEST_FILE:
         raise UserError(
             f"The model takes {size / 2**30:.1f} GiB, and an ONNX file holds 2. Use speed=int8 or format=torch."

@@ -53,7 +53,8 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
     files = _FORMATS[config.format][stored.kind](stored, config)
     if any(name.endswith(".pth") for name in files):
         require("torch", "torch")
-    inputs: dict[str, Input] = {"model": stored} | ({"images": find_images(config.images)} if config.images else {})
+    images = find_images(config.images) if config.images else None
+    inputs: dict[str, Input] = {"model": stored} | ({} if images is None else {"images": images})
     notes = {"clip": stored.description()["clip"]}
     with open_run(config, workdir, inputs, free=("clip", "towers"), notes=notes) as job:
         if job.results is None:  # Once it has finished, the user may edit its files.
@@ -66,8 +67,8 @@ def run(config: ConfigDict, workdir: str | None) -> dict[str, Any]:
         if job.results is not None:
             return job.results
         results = {"format": config.format, "kind": stored.kind, "files": list(files)}
-        if config.images:
-            results["agreement"] = agreement(job.path / GRAPH, stored, config)
+        if images is not None:
+            results["agreement"] = agreement(job.path / GRAPH, stored, config, images)
         return job.finish(results)
 
 
